@@ -1,0 +1,1 @@
+"""The types and formulas that everything else shares."""

@@ -1,0 +1,37 @@
+"""Numba decorators."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+from madqn.core.caching import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+Numbers = Any
+"""A scalar inside a Numba kernel; a tensor or an array everywhere else."""
+
+SHARED_SOURCES = ("core/formulas.py", "core/streams.py", "core/simulator.py")
+"""The files with `shared` functions. Numba's own cache check looks only at a kernel's file."""
+
+
+def shared(function: Function) -> Function:
+    """Mark arithmetic that serves both learners: it compiles inside kernels and takes tensors."""
+    return cast(Function, register_jitable(forceinline=True, _nrt=False)(function))
+
+
+def kernel(function: Function, **options: Any) -> Function:
+    """Compile on first use, and keep the result on disk."""
+    previous = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(cache_folder(*SHARED_SOURCES))
+    try:
+        return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that allocates nothing, and so passes arrays without counting references."""
+    return kernel(function, _nrt=False, forceinline=True)

@@ -1,0 +1,67 @@
+"""What there is to learn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import gymnasium
+
+from madqn.core.arms import Arms
+from madqn.core.mdp import MDP
+from madqn.core.outcomes import Outcomes
+from madqn.core.simulator import Simulator, simulator
+from madqn.core.spaces import Codec
+
+DEFAULT_GAMMA = 0.99
+DEFAULT_TIME_LIMIT = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    name: str
+    observations: Codec
+    """Of one arm, over the states of all types."""
+    actions: Codec
+    arms: Arms
+    outcomes: Outcomes | None = None
+    """The true model, where known. Its `start` sums to 1 over the states of each type."""
+    make_env: Callable[[], gymnasium.Env] | None = None
+    """Given where steps must be taken in Python. Otherwise `outcomes` is simulated."""
+    gamma: float = DEFAULT_GAMMA
+    time_limit: int | None = DEFAULT_TIME_LIMIT
+    """None for arms, which go on for ever."""
+    grid: tuple[int, int] | None = None
+    """Rows and columns, where the states are the cells of a grid."""
+    arrows: str = "↑→↓←"
+    """On a grid, the direction of each action."""
+    state_labels: tuple[str, ...] | None = None
+    action_labels: tuple[str, ...] | None = None
+
+    @classmethod
+    def from_outcomes(
+        cls, name: str, outcomes: Outcomes, arms: Arms | None = None, **details: Any
+    ) -> Self:
+        states, actions = outcomes.states, outcomes.actions
+        arms = arms or Arms.single(states, actions)
+        return cls(name, Codec.numbered(states), Codec.numbered(actions), arms, outcomes, **details)
+
+    @property
+    def state_count(self) -> int | None:
+        """None where observations are vectors."""
+        return self.observations.count
+
+    @property
+    def action_count(self) -> int:
+        assert self.actions.count is not None
+        return self.actions.count
+
+    @cached_property
+    def mdp(self) -> MDP:
+        assert self.outcomes is not None
+        return MDP.from_outcomes(self.outcomes)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        assert self.outcomes is not None
+        return simulator(self.outcomes, self.arms.first_states)

@@ -1,0 +1,1 @@
+"""Computing with a model, true or estimated."""

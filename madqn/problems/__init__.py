@@ -1,0 +1,1 @@
+"""Built-in problems, Gymnasium environments and files."""
