@@ -29,6 +29,8 @@ class Arms:
     budget: float = 0.0
     levels: np.ndarray | None = None
     """[types, actions]: where actions are a grid over a continuous effort, the effort of each."""
+    names: tuple[str, ...] | None = None
+    """[types]"""
 
     @classmethod
     def single(cls, states: int, actions: int) -> Self:
@@ -47,3 +49,12 @@ class Arms:
     def state_types(self) -> np.ndarray:
         """[states]: the type that each state belongs to."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """[types]: the number of arms of each type."""
+        return np.bincount(self.types, minlength=len(self.sizes))
+
+    @property
+    def is_bandit(self) -> bool:
+        return self.coupling in ("rested", "restless")
