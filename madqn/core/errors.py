@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause; the command line prints it and exits with 2."""
 
 
+class Unbounded(InputError):
+    """At gamma 1, the total reward is infinite or undefined."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known word is close."""
     spellings = {name.lower(): name for name in known}

@@ -4,14 +4,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from madqn.core.errors import InputError
+from madqn.core.errors import InputError, Unbounded
 from madqn.core.mdp import MDP
 
 _ROUNDING = 1e-12
-
-
-class Unbounded(InputError):
-    """The total reward is infinite or undefined."""
 
 
 def transition_matrix(mdp: MDP) -> sparse.csr_array:

@@ -1,0 +1,262 @@
+"""Every setting of a run. Each is a flag, a keyword of `madqn.train` and a key of config.toml."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from madqn.core.algorithms import ALGORITHMS, Algorithm
+from madqn.core.errors import InputError, did_you_mean
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.split(",")
+    return value if hasattr(value, "__iter__") else [value]
+
+
+def _algorithm(name: str) -> str:
+    if name not in ALGORITHMS:
+        raise ValueError(f"choose from {', '.join(ALGORITHMS)}")
+    return name
+
+
+def _from_json(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+Count = Annotated[int, Field(gt=0, le=10**15)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0, le=1)]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(_listed), Field(min_length=1)]
+Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class ProblemSettings(Settings):
+    """the problem"""
+
+    env: str = "windy"
+    """A built-in name, a Gymnasium id (also module:id), or a file."""
+    env_kwargs: Annotated[dict[str, Any], BeforeValidator(_from_json)] = {}
+    """Its options as JSON, such as '{"size": 30}'."""
+    gamma: Share | None = None
+    """The discount. Default: the problem's own, or 0.99."""
+    time_limit: Count | None = None
+    """Steps after which an episode is cut off. Default: the problem's own, or 1,000."""
+    action_mask: bool = False
+    """Treat the actions that info["action_mask"] marks 0 as illegal."""
+
+
+class RunSettings(Settings):
+    """the run"""
+
+    algo: Annotated[str, Lower, AfterValidator(_algorithm)] = "madqn"
+    """Default: the model-assisted network that fits the problem."""
+    episodes: Count | None = None
+    """The length in episodes, per seed."""
+    steps: Count | None = None
+    """The length in steps, per seed. For arms, a step is one decision over all of them."""
+    seed: NonNegativeInt = 0
+    """The first seed."""
+    seeds: Annotated[int, Field(gt=0, le=100_000)] = 1
+    """How many seeds to train together."""
+    eval_every: Count = 100
+    """Steps between rows of metrics.csv. Default: about 50 rows a run."""
+    eval_episodes: NonNegativeInt = 10
+    """Episodes behind each row, where there is no true model. The last row has ten times more."""
+    checkpoint_every: PositiveFloat = 30
+    """Seconds between checkpoints."""
+    device: Annotated[Literal["auto", "cpu", "cuda"], Lower] = "auto"
+    """Where networks and their models run. Tables stay on the CPU."""
+    compile: Annotated[Literal["auto", "on", "off"], Lower] = "auto"
+    """Whether to compile the network's step. auto picks what finishes first."""
+
+
+class AssistSettings(Settings):
+    """the model assist (by default, after every 5% more steps)"""
+
+    switch: Counts | None = None
+    """Run MBUpdate after exactly these episodes, such as 25,50,75."""
+    assist_every_episodes: Count | None = None
+    """Run MBUpdate after every this many episodes."""
+    assist_every_steps: Count | None = None
+    """Run MBUpdate after every this many steps; 1 means always."""
+    assist_from: NonNegativeInt = 0
+    """Run no MBUpdate before this step."""
+    mb_update: str = "solve"
+    """solve, sweeps, prioritised, or module:name for your own. With --k the default is sweeps."""
+    k: PositiveInt = 10
+    """Sweeps per MBUpdate."""
+    tolerance: PositiveFloat = 1e-3
+    """The error that solve may leave, as a share of the largest reward."""
+    fit_epochs: PositiveInt = 50
+    """Passes over an MBUpdate's targets when a network is fitted to them."""
+    fit_lr: PositiveFloat = 3e-3
+    """The learning rate that a fit starts with."""
+    anchor: bool = True
+    """Replay the transitions that an MBUpdate has seen with its targets, and hold its prices."""
+
+
+class ExplorationSettings(Settings):
+    """exploration"""
+
+    exploration: Annotated[Literal["model", "epsilon"], Lower] = "model"
+    """Default: model for assisted algorithms on the default schedule, epsilon otherwise."""
+    epsilon: Share | None = None
+    """Explore epsilon-greedily, with this constant epsilon."""
+    epsilon_start: Share = 1.0
+    """Where epsilon starts, if it is not constant."""
+    epsilon_end: Share = 0.05
+    """Where it ends."""
+    epsilon_steps: Count = 4_000
+    """The steps that it takes to get there."""
+
+
+class TableSettings(Settings):
+    """tables"""
+
+    rate: Annotated[Literal["constant", "polynomial", "horizon", "staircase"], Lower] = "horizon"
+    """alpha, alpha / n^power, alpha (H + 1) / (H + n), or alpha / ceil(n / H)."""
+    alpha: Rate = 1.0
+    """The first learning rate."""
+    power: Rate = 0.7
+    """Of the polynomial rate."""
+    horizon: Count = 500
+    """H in the horizon and staircase rates."""
+    clock: Annotated[Literal["local", "global"], Lower] = "local"
+    """Whether n counts the visits to the pair, or all steps."""
+    dyna_updates: NonNegativeInt = 20
+    """Stored transitions that dyna learns from after each step."""
+
+
+class NetworkSettings(Settings):
+    """networks"""
+
+    hidden: Counts = (64, 64)
+    """The widths of the hidden layers."""
+    batch_size: Annotated[int, Field(gt=0, le=4_096)] = 32
+    """Transitions in each update."""
+    lr: PositiveFloat = 1e-3
+    """Adam's learning rate."""
+    tau: Rate = 0.1
+    """How far the target network moves towards the online one."""
+    train_every: Count = 1
+    """Steps between updates."""
+    target_every: Count = 1
+    """Steps between moves of the target network."""
+    learning_starts: NonNegativeInt = 10
+    """Steps before the first update."""
+    double: bool = False
+    """Double DQN: the online network picks the next action, and the target network values it."""
+    buffer_size: Count = 50_000
+    """Transitions that each seed's replay buffer holds."""
+    value_scale: PositiveFloat = 1.0
+    """Outputs are multiplied by this, until an MBUpdate sets it from its targets."""
+    huber: PositiveFloat | None = None
+    """Use the Huber loss with this threshold instead of the squared error."""
+    max_grad_norm: PositiveFloat | None = None
+    """Clip each seed's gradient to this norm."""
+
+
+class PriceSettings(Settings):
+    """indices and budgets"""
+
+    beta: NonNegativeFloat = 0.2
+    """An index moves at the rate beta / (1 + ceil(n ln n / 5000))."""
+    price_every: Count = 10
+    """Steps between moves of the indices."""
+    price_levels: Annotated[int, Field(ge=2, le=1_024)] = 24
+    """How many prices a Lagrangian learner keeps a Q for."""
+    add_back: bool = True
+    """Add this step's charge back to Q before the knapsack."""
+
+
+class Config(
+    PriceSettings,
+    NetworkSettings,
+    TableSettings,
+    ExplorationSettings,
+    AssistSettings,
+    RunSettings,
+    ProblemSettings,
+):
+    @property
+    def algorithm(self) -> Algorithm:
+        return ALGORITHMS[self.algo]
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    @property
+    def discount(self) -> float:
+        """`gamma`, which a complete config always has."""
+        assert self.gamma is not None
+        return self.gamma
+
+    @property
+    def default_schedule(self) -> bool:
+        return not any(getattr(self, name) for name in SCHEDULES)
+
+    @property
+    def guided(self) -> bool:
+        """Whether the model guides exploration."""
+        return self.algorithm.assisted and self.exploration == "model" and self.epsilon is None
+
+    @property
+    def anchored(self) -> bool:
+        return self.algorithm.assisted and self.anchor
+
+
+LENGTHS = ("episodes", "steps")
+SCHEDULES = ("switch", "assist_every_episodes", "assist_every_steps")
+"""Settings of which a run has at most one."""
+
+
+def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are given, each converted to its type; or an error naming the bad one."""
+    try:
+        config = Config(**{name: value for name, value in settings.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        if first["type"] == "extra_forbidden":
+            hint = did_you_mean(name, Config.model_fields)
+            raise InputError(f"There is no setting {name!r}.{hint}") from None
+        reason = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{name}={settings[name]!r} is not valid: {reason}.") from None
+    given = {name: getattr(config, name) for name in config.model_fields_set}
+    for rivals in (LENGTHS, SCHEDULES):
+        if len(both := [name for name in rivals if name in given]) > 1:
+            raise InputError(f"Give only one of {' and '.join(both)}.")
+    return given
+
+
+def overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """`top` over `base`. A length or schedule in `top` replaces that of `base`, of any kind."""
+    replaced = {name for rivals in (LENGTHS, SCHEDULES) if top.keys() & rivals for name in rivals}
+    if top.get("env", base.get("env")) != base.get("env", top.get("env")):
+        replaced.add("env_kwargs")
+    return {name: value for name, value in base.items() if name not in replaced} | dict(top)

@@ -1,0 +1,88 @@
+"""What a learner has seen and where each seed stands. Tensors, or NumPy views of them."""
+
+from typing import NamedTuple
+
+from madqn.core.jit import Numbers
+
+
+class Walk(NamedTuple):
+    """One entry a seed. Each has its own clock, and waits once it reaches a stop."""
+
+    key: Numbers
+    step: Numbers
+    episode: Numbers
+    """Episodes finished."""
+    episode_step: Numbers
+    until_step: Numbers
+    until_episode: Numbers
+    observation: Numbers
+    """[seeds, arms] of state numbers, or [seeds, 1, width] of vectors."""
+    action: Numbers
+    """[seeds, arms]"""
+    episode_return: Numbers
+    earned: Numbers
+    """The returns of all finished episodes, summed."""
+    loss: Numbers
+    """Squared TD errors, summed since the last report."""
+    updates: Numbers
+    """How many terms `loss` has."""
+
+
+class Replay(NamedTuple):
+    """[seeds, capacity + 1, arms]. Step `t` is in slot `t % capacity`.
+
+    The extra slot takes the writes of waiting seeds. Of rested arms, only active ones are kept.
+    """
+
+    observation: Numbers
+    action: Numbers
+    reward: Numbers
+    next_observation: Numbers
+    terminated: Numbers
+
+
+class Arrival(NamedTuple):
+    """[seeds, arms]: what came of the last actions."""
+
+    next_observation: Numbers
+    reward: Numbers
+    terminated: Numbers
+    ended: Numbers
+    """[seeds]: terminated or truncated."""
+    restart: Numbers
+    """The first observation of the next episode, where one ended."""
+
+
+class Atlas(NamedTuple):
+    """[seeds, states, actions]: what is known of each pair, where there are finitely many."""
+
+    visits: Numbers
+    legal: Numbers
+    outlook: Numbers
+    """Optimistic values that guide exploration. The planner sets them; visits wear them down."""
+    optimism: Numbers
+    """[seeds]: the outlook of a pair that has not been tried."""
+
+
+class Rules(NamedTuple):
+    """The numbers that both learners act by."""
+
+    gamma: Numbers
+    time_limit: Numbers
+    epsilon_end: Numbers
+    epsilon_drop: Numbers
+    epsilon_slope: Numbers
+    beta: Numbers
+    price_every: Numbers
+
+
+class Experience(NamedTuple):
+    walk: Walk
+    replay: Replay
+    arrival: Arrival
+    atlas: Atlas | None
+    """None where observations are vectors."""
+
+
+def running(walk: Walk) -> Numbers:
+    return (walk.step < walk.until_step) & (walk.episode < walk.until_episode)

@@ -1,0 +1,159 @@
+"""Making the step fast: compiled on the CPU, and compiled inside a CUDA graph on a GPU."""
+
+import hashlib
+import logging
+import os
+import platform
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import torch
+from torch import Tensor
+
+from madqn.core.caching import cache_folder
+from madqn.core.errors import InputError
+from madqn.core.jit import SHARED_SOURCES
+from madqn.core.trees import leaves, map_leaves
+
+Repeat = Callable[[int], None]
+"""Takes that many steps."""
+
+_COMPILING_COSTS = 20_000
+"""In eager steps of a small network. Both are mostly Python, so the ratio holds across machines."""
+_STEPS_A_GRAPH = 10
+_CPU_OPTIONS = {
+    "cpp.threads": 1,  # A second thread makes steps this small several times slower.
+    "reorder_for_locality": False,  # It moves reads after writes, which copies whole tables.
+    "realize_opcount_threshold": 6,  # Keep random draws instead of hashing again at each use.
+    "realize_reads_threshold": 1,
+    "assert_indirect_indexing": False,
+    "size_asserts": False,
+}
+
+_log = logging.getLogger("madqn")
+
+
+class Step(torch.nn.Module):
+    """A function that changes trees of tensors in place, in the flat form that compilers take."""
+
+    def __init__(self, function: Callable[..., None], *arguments: Any) -> None:
+        super().__init__()
+
+        def call(tensors: Iterator[Tensor]) -> None:
+            function(*map_leaves(lambda _: next(tensors), arguments))
+
+        self.call = call
+        self.eager = lambda: function(*arguments)
+        self.tensors = lambda: leaves(arguments)
+        self.signature = repr(map_leaves(lambda t: (t.shape, t.stride(), t.dtype), arguments))
+
+    def forward(self, *tensors: Tensor) -> tuple[()]:
+        self.call(iter(tensors))
+        return ()
+
+
+class Runner:
+    """Runs a step in the fastest way that `mode` (auto, on or off) and the machine allow."""
+
+    def __init__(self, step: Step, mode: str) -> None:
+        self.step, self.mode = step, mode
+        self.repeat: Repeat = torch.inference_mode()(_looped(step.eager))
+        self.compiled = False
+        self._settled = False
+
+    def prepare(self, eager_steps: float) -> None:
+        """Compile, if that beats the given amount of eager work. It may call the step."""
+        if self._settled or eager_steps <= 0:
+            return
+        on_cpu = self.step.tensors()[0].is_cpu
+        # On the CPU both forms give the same bits, so the choice may depend on the run's length.
+        worthwhile = not on_cpu or eager_steps > _COMPILING_COSTS or self._package.exists()
+        if self.mode == "auto" and not worthwhile:
+            return
+        self._settled = True
+        if self.mode != "off":
+            try:
+                self.repeat = self._load() if on_cpu else _graphed(just_in_time(self.step))
+                self.compiled = True
+                return
+            except Exception as error:
+                reason = f"The step cannot be compiled here: {str(error).strip().splitlines()[0]}"
+                if self.mode == "on":
+                    raise InputError(f"{reason} Use --compile auto or off.") from error
+                _log.warning("%s Going on without.", reason)
+        if not on_cpu:
+            self.repeat = _graphed(self.step.eager)
+
+    @cached_property
+    def _package(self) -> Path:
+        machine = (torch.__version__, platform.libc_ver(), llvmlite.binding.get_host_cpu_name())
+        digest = hashlib.sha256(f"{self.step.signature}{machine}".encode()).hexdigest()[:24]
+        return cache_folder("deep/*.py", *SHARED_SOURCES) / f"{digest}.pt2"
+
+    def _load(self) -> Repeat:
+        """The step is built ahead of time, so later runs load it without importing the compiler."""
+        if not self._package.exists():
+            _build(self.step, self._package)
+        loader = torch._C._aoti.AOTIModelPackageLoader(str(self._package), "model", True, 1, -1)
+        tensors = self.step.tensors()
+        return _looped(lambda: loader.run(tensors))
+
+
+def _build(step: Step, package: Path) -> None:
+    if not any(map(shutil.which, [os.environ["CXX"]] if "CXX" in os.environ else ["c++", "cl"])):
+        raise FileNotFoundError("there is no C++ compiler.")
+    _log.info("Compiling the step. Later runs of the same shape will reuse it.")
+    package.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(dir=package.parent) as folder,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        program = torch.export.export(step, tuple(step.tensors()))
+        built = Path(folder, package.name)
+        torch._inductor.aoti_compile_and_package(
+            program, package_path=str(built), inductor_configs=dict(_CPU_OPTIONS)
+        )
+        built.replace(package)
+
+
+def just_in_time(step: Step) -> Callable[[], Any]:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    tensors = step.tensors()
+    graph = make_fx(step, tracing_mode="fake")(*tensors)
+    options: dict[str, Any] = {"reorder_for_locality": False}
+    compiled = torch.compile(graph, fullgraph=True, dynamic=False, options=options)
+    return lambda: compiled(*tensors)
+
+
+def _graphed(function: Callable[[], Any]) -> Repeat:
+    """Capture the kernels of one call, and of several, to launch them without Python."""
+    warm_up = torch.cuda.Stream()
+    warm_up.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(warm_up):
+        _looped(function)(3)
+    torch.cuda.current_stream().wait_stream(warm_up)
+    one, several = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    for graph, calls in ((one, 1), (several, _STEPS_A_GRAPH)):
+        with torch.cuda.graph(graph):
+            _looped(function)(calls)
+
+    def repeat(times: int) -> None:
+        _looped(several.replay)(times // _STEPS_A_GRAPH)
+        _looped(one.replay)(times % _STEPS_A_GRAPH)
+
+    return repeat
+
+
+def _looped(function: Callable[[], Any]) -> Repeat:
+    def repeat(times: int) -> None:
+        for _ in range(times):
+            function()
+
+    return repeat

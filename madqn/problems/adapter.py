@@ -1,0 +1,114 @@
+"""Any Gymnasium environment with discrete actions, as a Problem."""
+
+import copy
+import itertools
+import logging
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from gymnasium.vector import VectorEnv
+
+from madqn.core.arms import Arms
+from madqn.core.errors import InputError, did_you_mean
+from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
+from madqn.core.spaces import Codec
+from madqn.problems import published
+from madqn.problems.builtin import BUILDERS
+
+Factory = Callable[[], gymnasium.Env]
+
+_SUCCESSORS = {"Taxi-v3": "Taxi-v4", "CliffWalking-v0": "CliffWalking-v1"}
+"""Ids that Gymnasium has dropped, and the ones with the same default dynamics."""
+
+_ARROWS = {"FrozenLakeEnv": "←↓→↑", "CliffWalkingEnv": "↑→↓←"}
+
+_log = logging.getLogger("madqn")
+
+
+def pinned(name: str, options: Mapping[str, Any], seed: int) -> tuple[str, dict[str, Any]]:
+    """An id and options that make the same environment every time."""
+    if name in _SUCCESSORS:
+        _log.warning("%s is no longer in Gymnasium; running %s.", name, _SUCCESSORS[name])
+        name = _SUCCESSORS[name]
+    if name.startswith("FrozenLake") and options.get("map_name", "") is None:
+        return name, {**options, "desc": options.get("desc") or generate_random_map(seed=seed)}
+    return name, dict(options)
+
+
+def registered(name: str, options: Mapping[str, Any]) -> Factory:
+    def make() -> gymnasium.Env:
+        try:
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                return gymnasium.make(name, disable_env_checker=True, **options)
+        except gymnasium.error.NameNotFound:
+            raise InputError(
+                f"{name!r} is not a built-in problem, a Gymnasium id or a file."
+                f"{did_you_mean(name, [*BUILDERS, *gymnasium.registry])} "
+                f"Built in: {', '.join(BUILDERS)}."
+            ) from None
+        except (gymnasium.error.Error, ImportError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"Gymnasium cannot make {name}: {error}") from error
+
+    return make
+
+
+def copies(env: gymnasium.Env) -> Factory:
+    def make() -> gymnasium.Env:
+        try:
+            return copy.deepcopy(env)
+        except TypeError as error:
+            raise InputError(
+                f"Other seeds and evaluation need copies of the environment, but: {error}. "
+                "Pass a function that makes it."
+            ) from error
+
+    return make
+
+
+def members(vector: VectorEnv) -> Factory:
+    """Each seed has its own clock, so the members of a vector environment are stepped apart."""
+    if not hasattr(vector, "env_fns"):
+        raise InputError(
+            f"{type(vector).__name__} cannot step one member at a time. Pass a SyncVectorEnv or "
+            "AsyncVectorEnv with the wrappers on its members, or a function that makes one member."
+        )
+    makers = itertools.cycle(vector.env_fns)
+    return lambda: next(makers)()
+
+
+def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool) -> Problem:
+    """The first seed trains on `env`. `spare` makes the environments for everything else."""
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"{name} gave {type(env).__name__}, not a Gymnasium environment.")
+    base: Any = env.unwrapped
+    limits = [getattr(layer, "_max_episode_steps", None) for layer in published.layers(env)]
+    if isinstance(getattr(base, "problem", None), Problem):
+        if base.problem.arms.coupling != "none" and published.is_bare(env):
+            return base.problem
+        limits.append(base.problem.time_limit)
+        if published.is_bare(env):
+            return replace(base.problem, time_limit=min(filter(None, limits)))
+
+    observations, actions = Codec(env.observation_space), Codec(env.action_space)
+    if actions.count is None:
+        raise InputError(f"{name} has the actions {env.action_space}; madqn needs discrete ones.")
+    outcomes = None if action_mask else published.published_model(env, spare)
+    simulated = outcomes is not None and published.follows_its_table(env)
+    unused = [env]
+    problem = Problem(
+        name,
+        observations,
+        actions,
+        Arms.single(observations.count or 0, actions.count),
+        outcomes,
+        make_env=None if simulated else lambda: unused.pop() if unused else spare(),
+        time_limit=min(filter(None, limits), default=DEFAULT_TIME_LIMIT),
+    )
+    if simulated and type(base).__name__ in _ARROWS:
+        grid = base.desc.shape if hasattr(base, "desc") else base.shape
+        return replace(problem, grid=tuple(grid), arrows=_ARROWS[type(base).__name__])
+    return problem

@@ -1,0 +1,55 @@
+"""From whatever the user names as ENV to a Problem."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from madqn.core.errors import InputError
+from madqn.core.mdp import MDP
+from madqn.core.problem import Problem
+from madqn.problems import adapter
+from madqn.problems.builtin import BUILDERS, built_in
+
+_FILE_ENDINGS = (".npz", ".csv", ".tsv", ".txt", ".parquet")
+
+
+def is_file(name: str) -> bool:
+    return name not in BUILDERS and (name.lower().endswith(_FILE_ENDINGS) or Path(name).is_file())
+
+
+def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False) -> Problem:
+    """`env` is a built-in name, a file, a Gymnasium id, environment or factory, or a model."""
+    match env:
+        case str() if env in BUILDERS:
+            return built_in(env, options)
+        case str() if is_file(env):
+            return _read(Path(env), options)
+        case str():
+            make = adapter.registered(env, options)
+            return adapter.adapt(env, make(), make, action_mask)
+        case _ if callable(env):
+            name = getattr(env, "__name__", "environment").strip("<>")
+            return adapter.adapt(name, env(**options), lambda: env(**options), action_mask)
+        case _ if options:
+            raise InputError("env_kwargs apply only to a name or a factory, not to a made object.")
+        case Problem():
+            return env
+        case MDP() if env.outcomes is not None:
+            return Problem.from_outcomes("mdp", env.outcomes)
+        case gymnasium.Env():
+            name = env.spec.id if env.spec else type(env.unwrapped).__name__
+            return adapter.adapt(name, env, adapter.copies(env), action_mask)
+        case gymnasium.vector.VectorEnv():
+            return open_problem(adapter.members(env), options, action_mask)
+    raise InputError(
+        f"env must be a name, a file, a Gymnasium environment, a function that makes one, or a "
+        f"model; not {type(env).__name__}."
+    )
+
+
+def _read(path: Path, options: Mapping[str, Any]) -> Problem:
+    from madqn.problems import files  # pandas is slow to import
+
+    return files.read_mdp(path)

@@ -1,0 +1,87 @@
+"""Putting a learner together for a problem, on a device where it fits."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from madqn.core.config import Config
+from madqn.core.errors import InputError
+from madqn.core.learner import Learner, observation_shape
+from madqn.core.memory import require_memory
+from madqn.core.pricing import RULES, Pricing
+from madqn.core.problem import Problem
+from madqn.core.trees import as_tensors
+from madqn.deep.learner import NetworkLearner
+from madqn.tabular.learner import TableLearner
+
+_GPU_WORK = 500_000
+"""Weights times batch size times seeds, from which a GPU's step beats the CPU's."""
+
+
+def make_learner(problem: Problem, config: Config) -> Learner:
+    device = _device(problem, config)
+    prices = _prices(problem, config)
+    available = None if device.type == "cpu" else torch.cuda.mem_get_info(device)[1]
+    require_memory(_bytes(problem, config, len(prices)), "This run", available)
+    kind = TableLearner if config.algorithm.learner == "table" else NetworkLearner
+    return kind(problem, config, _pricing(problem, config, prices, device), device)
+
+
+@contextmanager
+def tuned_torch() -> Iterator[None]:
+    """One thread is fastest for tensors this small, and denormal numbers are very slow."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def _device(problem: Problem, config: Config) -> torch.device:
+    if config.device == "cuda" and not torch.cuda.is_available():
+        raise InputError("device='cuda', but torch finds no GPU. Use --device cpu.")
+    if config.algorithm.learner == "table":
+        return torch.device("cpu")
+    if config.device != "auto":
+        return torch.device(config.device)
+    work = _weights(problem, config) * config.batch_size * config.seeds
+    needed = _GPU_WORK * (1 if problem.make_env is None else 10)
+    return torch.device("cuda" if work >= needed and torch.cuda.is_available() else "cpu")
+
+
+def _prices(problem: Problem, config: Config) -> np.ndarray:
+    """The first price of each context."""
+    if problem.arms.coupling == "none":
+        return np.zeros(1)
+    return np.zeros(problem.arms.sizes.max())
+
+
+def _pricing(problem: Problem, config: Config, prices: np.ndarray, device: torch.device) -> Pricing:
+    arms, rule = problem.arms, RULES[problem.arms.coupling]
+    cost = np.tile([-1.0, 0.0], (len(arms.sizes), 1)) if rule in ("gittins", "whittle") else arms.cost
+    references = arms.first_states[:-1] + np.minimum(np.arange(len(prices))[:, None], arms.sizes - 1)
+    prices = np.tile(prices[:, None], (config.seeds, 1, len(arms.sizes)))
+    return Pricing(rule, *as_tensors((prices, cost, arms.state_types, references), device), arms)
+
+
+def _weights(problem: Problem, config: Config) -> int:
+    sizes = [*observation_shape(problem, config), *config.hidden, problem.action_count]
+    return sum(map(math.prod, pairwise(sizes)))
+
+
+def _bytes(problem: Problem, config: Config, contexts: int) -> float:
+    states = problem.state_count or 0
+    pairs = states * problem.action_count
+    observation = max(8, 4 * math.prod(observation_shape(problem, config)))
+    size = config.buffer_size * (17 + 2 * observation) + pairs * (17 + 16 * contexts)
+    if config.algorithm.learner == "network":
+        size += 20 * (_weights(problem, config) + states * config.hidden[0])
+        size += 8 * config.batch_size * (config.batch_size + 2 * sum(config.hidden))
+    return config.seeds * size

@@ -1,0 +1,132 @@
+"""Settings files, and filling in what the user left unsaid."""
+
+import json
+import math
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from madqn.core.algorithms import ALGORITHMS
+from madqn.core.config import SCHEDULES, Config, checked, overlaid
+from madqn.core.errors import InputError, did_you_mean
+from madqn.core.problem import Problem
+
+_PACKAGE = Path(__file__).parents[1]
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+"""Inside the package in a wheel, beside it in a checkout."""
+
+_ROWS_A_RUN = 50
+_STEPS_AN_EPISODE = 50
+
+
+def read_toml(path: Path | str) -> dict[str, Any]:
+    """`path` is a file, or a preset such as `paper/taxi` or `configs/paper/taxi.toml`."""
+    name = Path(path).as_posix().removeprefix("configs/").removesuffix(".toml")
+    found = Path(path) if Path(path).is_file() else PRESETS / f"{name}.toml"
+    if not found.is_file():
+        known = [file.relative_to(PRESETS).as_posix()[:-5] for file in PRESETS.glob("*/*.toml")]
+        raise InputError(f"{path} is neither a file nor a preset.{did_you_mean(name, known)}")
+    try:
+        return tomllib.loads(found.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def read_settings(path: Path | str) -> dict[str, Any]:
+    """Keys may be spelt as the flags are."""
+    try:
+        return checked({key.lower().replace("-", "_"): value for key, value in read_toml(path).items()})
+    except InputError as error:
+        raise InputError(error if str(path) in str(error) else f"{path}: {error}") from None
+
+
+def as_toml(config: Config) -> str:
+    """The options of the environment are JSON, because TOML has no None."""
+    settings = config.model_dump(exclude_none=True) | {"env_kwargs": as_json(config.env_kwargs)}
+    return tomli_w.dumps(dict(sorted(settings.items())))
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else repr(item))
+
+
+def complete(given: Mapping[str, Any], problem: Problem) -> Config:
+    """The config for settings that have been `checked`."""
+    algo = given.get("algo") or _default_algorithm(problem)
+    _require_fit(algo, problem)
+    algorithm = ALGORITHMS[algo]
+    traits = algorithm._asdict() | {
+        "algo": algo,
+        "problem": problem.name,
+        "finite": bool(problem.state_count),
+        "scheduled": any(name in given for name in SCHEDULES),
+    }
+    settings: dict[str, Any] = {"algo": algo, "gamma": problem.gamma}
+    settings["time_limit"] = problem.time_limit
+    for layer in _default_layers():
+        wanted = layer.get("when", {})
+        if all(traits[name] in _listed(values) for name, values in wanted.items()):
+            settings = overlaid(settings, {name: layer[name] for name in layer.keys() - {"when"}})
+    if "k" in given:
+        settings["mb_update"] = "sweeps"
+    if given.keys() & {"epsilon", "epsilon_start", "epsilon_end", "epsilon_steps"}:
+        settings["exploration"] = "epsilon"
+        settings.pop("epsilon", None)
+    settings = overlaid(settings, given)
+    length = settings.get("steps") or settings["episodes"] * _STEPS_AN_EPISODE
+    settings.setdefault("eval_every", _round_down(length / _ROWS_A_RUN))
+    config = Config(**settings)
+    _require_sense(config, problem)
+    return config
+
+
+@cache
+def _default_layers() -> list[dict[str, Any]]:
+    return read_toml(PRESETS / "defaults.toml")["layer"]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _round_down(number: float) -> int:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10 ** int(math.log10(max(number, 1)))
+    return max((digit * power for digit in (2, 5) if digit * power <= number), default=power)
+
+
+def _fitting(problem: Problem) -> list[str]:
+    return [
+        name
+        for name, algorithm in ALGORITHMS.items()
+        if algorithm.coupling == problem.arms.coupling
+        and (problem.state_count or (algorithm.learner == "network" and not algorithm.assisted))
+    ]
+
+
+def _default_algorithm(problem: Problem) -> str:
+    return _fitting(problem)[-1]
+
+
+def _require_fit(algo: str, problem: Problem) -> None:
+    if algo not in _fitting(problem):
+        cause = "" if problem.state_count else ", whose observations are continuous or too many"
+        raise InputError(
+            f"{algo} does not fit {problem.name}{cause}. Use {', '.join(_fitting(problem))}."
+        )
+
+
+def _require_sense(config: Config, problem: Problem) -> None:
+    coupling = problem.arms.coupling
+    if coupling != "none":
+        for name in ("episodes", "switch", "assist_every_episodes", "time_limit", "action_mask"):
+            if getattr(config, name):
+                raise InputError(f"{name} does not apply to {problem.name}, which has no episodes.")
+    if config.gamma == 1 and coupling in ("rested", "budget"):
+        raise InputError(f"{config.algo} needs a gamma below 1.")
+    if config.action_mask and problem.make_env is None:
+        raise InputError(f"action_mask is for Gymnasium environments; {problem.name} has no masks.")
