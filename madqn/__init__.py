@@ -1,1 +1,43 @@
-"""Model-assisted deep reinforcement learning."""
+"""Model-assisted deep reinforcement learning.
+
+Names are imported when first used, so that the command line starts at once.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from madqn.problems import registration
+
+if TYPE_CHECKING:
+    from madqn.api.runs import load as load
+    from madqn.api.runs import train as train
+    from madqn.api.solving import solve as solve
+
+_HOMES = {
+    "api.experiments": ["compare", "sweep"],
+    "api.runs": ["train", "load"],
+    "api.solving": ["solve"],
+    "core.errors": ["InputError"],
+    "core.mdp": ["MDP"],
+    "core.pricing": ["Pricing"],
+    "offline.plan": ["plan"],
+    "planning.indices": ["whittle_indices", "gittins_indices", "NotIndexable"],
+    "planning.mbupdate": ["MBUpdate", "Targets", "Sweeps", "backup"],
+    "planning.prioritised": ["PrioritisedSweeping"],
+    "planning.solving": ["Solve"],
+    "training.run": ["Run"],
+}
+__all__ = [name for names in _HOMES.values() for name in names]
+
+registration.register()
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"madqn.{home}"), name)
+    raise AttributeError(f"module 'madqn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -95,7 +95,7 @@ class RunSettings(Settings):
 
 
 class AssistSettings(Settings):
-    """the model assist (by default, after every 5% more steps)"""
+    """the model assist (by default, each time the steps have grown by a twentieth)"""
 
     switch: Counts | None = None
     """Run MBUpdate after exactly these episodes, such as 25,50,75."""
@@ -111,10 +111,12 @@ class AssistSettings(Settings):
     """Sweeps per MBUpdate."""
     tolerance: PositiveFloat = 1e-3
     """The error that solve may leave, as a share of the largest reward."""
-    fit_epochs: PositiveInt = 50
-    """Passes over an MBUpdate's targets when a network is fitted to them."""
+    fit_newton: NonNegativeInt = 8
+    """Gauss-Newton steps that fit a network's first layer to an MBUpdate's targets."""
+    fit_epochs: NonNegativeInt = 50
+    """Adam's passes over the targets, where those steps fall short or are turned off."""
     fit_lr: PositiveFloat = 3e-3
-    """The learning rate that a fit starts with."""
+    """The learning rate of those passes, at its peak."""
     anchor: bool = True
     """Replay the transitions that an MBUpdate has seen with its targets, and hold its prices."""
 
@@ -166,7 +168,7 @@ class NetworkSettings(Settings):
     """Steps between updates."""
     target_every: Count = 1
     """Steps between moves of the target network."""
-    learning_starts: NonNegativeInt = 10
+    learning_starts: NonNegativeInt = 20
     """Steps before the first update."""
     double: bool = False
     """Double DQN: the online network picks the next action, and the target network values it."""

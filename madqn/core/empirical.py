@@ -78,7 +78,9 @@ class EmpiricalModel:
             self._insert(keys[unseen].unique())
             place = torch.searchsorted(self.keys, keys)
         reward = reward.flatten()
-        self.moments.index_add_(0, place, torch.stack([torch.ones_like(reward), reward, reward**2], 1))
+        self.moments.index_add_(
+            0, place, torch.stack([torch.ones_like(reward), reward, reward**2], 1)
+        )
 
     def seen_states(self) -> Tensor:
         """The states that any seed has left or entered, in order."""

@@ -41,5 +41,7 @@ def as_arrays(tree: Tree) -> Tree:
 def as_tensors(tree: Tree, device: torch.device) -> Tree:
     """Tensors for all arrays and numbers. Floats keep their 64 bits."""
     return map_leaves(
-        lambda leaf: torch.as_tensor(np.asarray(leaf), device=device), tree, np.ndarray | int | float
+        lambda leaf: torch.as_tensor(np.asarray(leaf), device=device),
+        tree,
+        np.ndarray | int | float,
     )

@@ -53,7 +53,13 @@ def remember(
     walk, replay, _, atlas = state.experience
     capacity = replay.reward.shape[1] - 1
     slot = (walk.step % capacity).where(active, capacity)
-    transition = (walk.observation, action, arrival.reward, arrival.next_observation, arrival.terminated)
+    transition = (
+        walk.observation,
+        action,
+        arrival.reward,
+        arrival.next_observation,
+        arrival.terminated,
+    )
     for column, values in zip(replay, transition, strict=True):
         column[setup.seeds[:, 0], slot] = values
     if atlas:

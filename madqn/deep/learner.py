@@ -74,11 +74,13 @@ class NetworkLearner(Learner):
     def fit(self, states: Tensor, targets: Tensor, mask: Tensor) -> None:
         state, config = self.state, self.config
         q = self.q_values(states)
-        fitting.fit(state, states, q, targets, mask, config.fit_epochs, config.fit_lr)
+        fitting.fit(state, config, states, q, targets, mask)
         if state.anchors is not None:
             fitted = mask.flatten(1).any(1)
             anchors = targets.where(mask, torch.nan).float()
-            state.anchors[:, :, states] = anchors.where(fitted.view(-1, 1, 1, 1), state.anchors[:, :, states])
+            state.anchors[:, :, states] = anchors.where(
+                fitted.view(-1, 1, 1, 1), state.anchors[:, :, states]
+            )
             state.anchored_steps[fitted] = self.experience.walk.step[fitted]
 
     def _note_phases(self) -> None:
@@ -131,15 +133,20 @@ class NetworkLearner(Learner):
             streams.REPLAY: config.batch_size,
             streams.CONTEXT: 0,
         }
-        tuning = as_tensors(Tuning(*(getattr(config, name) for name in Tuning._fields)), self.device)
+        tuning = as_tensors(
+            Tuning(*(getattr(config, name) for name in Tuning._fields)), self.device
+        )
         return Setup(
             as_tensors(self.rules, self.device),
             map_leaves(lambda knob: knob.float() if knob.is_floating_point() else knob, tuning),
             None if problem.make_env else as_tensors(problem.simulator, self.device),
             seeds=torch.arange(config.seeds, device=self.device)[:, None],
-            lanes=torch.cat([first + torch.arange(n) for first, n in lanes.items()]).to(self.device),
+            lanes=torch.cat([first + torch.arange(n) for first, n in lanes.items()]).to(
+                self.device
+            ),
             lane_counts=tuple(lanes.values()),
             guided=config.guided,
             double=config.double,
-            masked=config.action_mask or bool(problem.outcomes and not problem.outcomes.legal.all()),
+            masked=config.action_mask
+            or bool(problem.outcomes and not problem.outcomes.legal.all()),
         )

@@ -30,7 +30,9 @@ def td_update(state: NetworkState, setup: Setup, draws: Draws, active: Tensor) -
         target = anchor.where(planned, target)
 
     online, rows = state.online, (setup.seeds, batch.observation)
-    values = forward(online, batch.observation if online.embedding is None else online.embedding[rows])
+    values = forward(
+        online, batch.observation if online.embedding is None else online.embedding[rows]
+    )
     chosen = batch.action[..., None]
     error = values[-1].gather(2, chosen)[..., 0] - state.units.output(target)
     pull = error if tuning.huber is None else error.clamp(-tuning.huber, tuning.huber)
@@ -53,7 +55,9 @@ def td_update(state: NetworkState, setup: Setup, draws: Draws, active: Tensor) -
 def soft_update(state: NetworkState, setup: Setup, active: Tensor) -> None:
     due = active & (state.experience.walk.step % setup.tuning.target_every == 0)
     share = (setup.tuning.tau * due)[:, None, None]
-    for target, online in zip(leaves(state.target.layers), leaves(state.online.layers), strict=True):
+    for target, online in zip(
+        leaves(state.target.layers), leaves(state.online.layers), strict=True
+    ):
         target += share * (online - target)
 
 

@@ -42,7 +42,7 @@ class Units(NamedTuple):
 
 
 def initial(keys: Sequence[int], inputs: int, embed: bool, sizes: Sequence[int]) -> Network:
-    """`sizes` are those of the hidden layers and of the output, which starts at 0."""
+    """`sizes` are those of the hidden layers and of the output."""
     generators = [torch.Generator().manual_seed(key) for key in keys]
 
     def uniform(rows: int, columns: int, bound: float) -> Tensor:
@@ -52,15 +52,13 @@ def initial(keys: Sequence[int], inputs: int, embed: bool, sizes: Sequence[int])
         return values
 
     layers = [
-        Layer(uniform(outputs, width, width**-0.5), uniform(1, outputs, width**-0.5))
+        Layer(uniform(outputs, width, K["gain"] * width**-0.5), uniform(1, outputs, width**-0.5))
         for width, outputs in pairwise(sizes if embed else [inputs, *sizes])
     ]
-    for part in layers[-1]:
-        part.zero_()
     return Network(tuple(layers), uniform(inputs + 1, sizes[0], K["emb"]) if embed else None)
 
 
-K = dict(emb=0.5, embed_lr=1.0)
+K = dict(gain=1.0, emb=0.5, embed_lr=1.0)
 
 
 def forward(network: Network, inputs: Tensor) -> list[Tensor]:

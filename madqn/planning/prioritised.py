@@ -33,7 +33,15 @@ class PrioritisedSweeping:
         entered, order = entered.sort(stable=True)
         first = torch.searchsorted(entered, torch.arange(host.batch * host.states + 1))
         budgets = self.k * host.visited.any(-1).sum(1)
-        parts = (targets, values, host.legal, first, rows[order], host.probabilities[order], budgets)
+        parts = (
+            targets,
+            values,
+            host.legal,
+            first,
+            rows[order],
+            host.probabilities[order],
+            budgets,
+        )
         _propagate(*(part.contiguous().numpy() for part in parts), gamma)
         return Targets(targets.to(q.device), model.visited)
 

@@ -45,7 +45,9 @@ def solve_together(
         swept = values
         for _ in range(_SWEEPS_A_ROUND):
             last = swept
-            swept = bellman_target(rewards, 0.0, gamma.view(-1, 1, 1, 1), model.expect(last)).amax(-1)
+            swept = bellman_target(rewards, 0.0, gamma.view(-1, 1, 1, 1), model.expect(last)).amax(
+                -1
+            )
         values = swept.where(unsettled.view(-1, 1, 1), values)
         unsettled &= (swept - last).abs().amax((1, 2)) * gamma > tolerance * (1 - gamma)
         if not unsettled.any():

@@ -83,7 +83,9 @@ def _read(P: Any, states: Discrete, actions: Discrete, start: np.ndarray) -> Out
     ]
     state, action, next_state, probability, reward, terminated = np.array(entries, float).T
     shape = (int(states.n), int(actions.n))
-    return Outcomes.collect(shape, state, action, next_state, probability, reward, terminated, start)
+    return Outcomes.collect(
+        shape, state, action, next_state, probability, reward, terminated, start
+    )
 
 
 def _start(env: gymnasium.Env, states: Discrete) -> np.ndarray | None:

@@ -81,14 +81,18 @@ class Stepper:
                 if not ended:
                     observation, _, _, ended = member.step(action)
             if actions and (ended or not np.allclose(observation, walk.observation[at, 0])):
-                _log.warning("The environment does not repeat under a seed; starting a new episode.")
+                _log.warning(
+                    "The environment does not repeat under a seed; starting a new episode."
+                )
                 observation = member.reset(self.keys[at], int(walk.episode[at]))
                 walk.episode_step[at] = walk.episode_return[at] = 0
             walk.observation[at, 0] = observation
             if legal is not None:
                 legal[at, observation] = member.legal
 
-    def step(self, active: list[int], walk: Walk, arrival: Arrival, legal: np.ndarray | None) -> None:
+    def step(
+        self, active: list[int], walk: Walk, arrival: Arrival, legal: np.ndarray | None
+    ) -> None:
         """`legal` [seeds, states, actions] collects the action masks of finite problems."""
         for at in active:
             member = self.members[at]

@@ -7,7 +7,7 @@ import numpy as np
 
 from madqn.core import streams
 from madqn.core.experience import Experience, Rules
-from madqn.core.formulas import bellman_target, explores, price_rate, running_mean
+from madqn.core.formulas import bellman_target, explores, running_mean
 from madqn.core.jit import lean_kernel
 from madqn.core.simulator import Simulator, pick
 
@@ -40,14 +40,22 @@ def simulate(table: Table, experience: Experience, simulator: Simulator) -> None
             moment = streams.moment(walk.key[seed], walk.step[seed])
             _choose(table, experience, seed, moment)
             pair = walk.observation[seed, 0] * actions + walk.action[seed, 0]
-            draws = streams.draw(moment, streams.OUTCOME), streams.draw(moment, streams.OUTCOME_ALIAS)
+            draws = (
+                streams.draw(moment, streams.OUTCOME),
+                streams.draw(moment, streams.OUTCOME_ALIAS),
+            )
             outcome = pick(simulator.pairs, pair, *draws)
             arrival.next_observation[seed, 0] = simulator.next_state[outcome]
             arrival.reward[seed, 0] = simulator.reward[outcome]
             arrival.terminated[seed, 0] = terminated = simulator.terminated[outcome]
-            arrival.ended[seed] = terminated or walk.episode_step[seed] + 1 == table.rules.time_limit
+            arrival.ended[seed] = (
+                terminated or walk.episode_step[seed] + 1 == table.rules.time_limit
+            )
             if arrival.ended[seed]:
-                draws = streams.draw(moment, streams.START), streams.draw(moment, streams.START_ALIAS)
+                draws = (
+                    streams.draw(moment, streams.START),
+                    streams.draw(moment, streams.START_ALIAS),
+                )
                 arrival.restart[seed, 0] = pick(simulator.starts, 0, *draws)
             _absorb(table, experience, seed, moment)
 

@@ -65,8 +65,12 @@ def _prices(problem: Problem, config: Config) -> np.ndarray:
 
 def _pricing(problem: Problem, config: Config, prices: np.ndarray, device: torch.device) -> Pricing:
     arms, rule = problem.arms, RULES[problem.arms.coupling]
-    cost = np.tile([-1.0, 0.0], (len(arms.sizes), 1)) if rule in ("gittins", "whittle") else arms.cost
-    references = arms.first_states[:-1] + np.minimum(np.arange(len(prices))[:, None], arms.sizes - 1)
+    cost = (
+        np.tile([-1.0, 0.0], (len(arms.sizes), 1)) if rule in ("gittins", "whittle") else arms.cost
+    )
+    references = arms.first_states[:-1] + np.minimum(
+        np.arange(len(prices))[:, None], arms.sizes - 1
+    )
     prices = np.tile(prices[:, None], (config.seeds, 1, len(arms.sizes)))
     return Pricing(rule, *as_tensors((prices, cost, arms.state_types, references), device), arms)
 

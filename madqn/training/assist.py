@@ -89,7 +89,9 @@ class Assist:
 
 def _checked(answer: Any, q: Tensor, old_prices: Tensor) -> Targets:
     if not isinstance(answer, tuple) or len(answer) not in (2, 3):
-        raise InputError(f"An MBUpdate must return Targets(values, mask), not {type(answer).__name__}.")
+        raise InputError(
+            f"An MBUpdate must return Targets(values, mask), not {type(answer).__name__}."
+        )
     values, mask, prices = Targets(*answer)
     mask = torch.as_tensor(mask, dtype=torch.bool, device=q.device)
 

@@ -9,6 +9,7 @@ import torch
 
 from madqn.core import streams
 from madqn.core.errors import InputError, Unbounded
+from madqn.core.intervals import half_width
 from madqn.core.learner import Learner
 from madqn.planning import policies
 from madqn.planning.solver import solve_mdp
@@ -48,12 +49,8 @@ def greedy(learner: Learner, q: np.ndarray) -> np.ndarray:
 
 def with_interval(name: str, samples: Sequence[float] | np.ndarray) -> Measures:
     """The mean, and half the width of its 95% interval."""
-    if len(samples) < 2:
-        return {name: float(np.mean(samples))}
-    from scipy.special import stdtrit
-
-    half = stdtrit(len(samples) - 1, 0.975) * np.std(samples, ddof=1) / len(samples) ** 0.5
-    return {name: float(np.mean(samples)), f"{name}_interval": float(half)}
+    interval = {f"{name}_interval": float(half_width(samples))} if len(samples) > 1 else {}
+    return {name: float(np.mean(samples))} | interval
 
 
 class ExactJudge:
@@ -106,8 +103,12 @@ class ExactJudge:
             measures |= {"return": total, "success_rate": successes}
         else:
             keys = streams.keys(range(20 * _FINAL_EFFORT**final), _EVALUATION_STREAM)
-            samples = policies.sampled_episodes(self.problem.simulator, success, policy, limit, keys)
-            measures |= with_interval("return", samples[0]) | with_interval("success_rate", samples[1])
+            samples = policies.sampled_episodes(
+                self.problem.simulator, success, policy, limit, keys
+            )
+            measures |= with_interval("return", samples[0]) | with_interval(
+                "success_rate", samples[1]
+            )
         if not success.any():
             return {name: value for name, value in measures.items() if "success" not in name}
         return measures
@@ -165,7 +166,9 @@ class SampledJudge:
                         del playing[episode]
                         successes.append(lane.info.get("is_success"))
         discounted = [np.polynomial.polynomial.polyval(self.config.discount, r) for r in rewards]
-        measures = with_interval("value", discounted) | with_interval("return", list(map(sum, rewards)))
+        measures = with_interval("value", discounted) | with_interval(
+            "return", list(map(sum, rewards))
+        )
         if any(success is not None for success in successes):
             measures |= with_interval("success_rate", list(map(bool, successes)))
         return measures

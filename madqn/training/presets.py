@@ -39,7 +39,9 @@ def read_toml(path: Path | str) -> dict[str, Any]:
 def read_settings(path: Path | str) -> dict[str, Any]:
     """Keys may be spelt as the flags are."""
     try:
-        return checked({key.lower().replace("-", "_"): value for key, value in read_toml(path).items()})
+        return checked(
+            {key.lower().replace("-", "_"): value for key, value in read_toml(path).items()}
+        )
     except InputError as error:
         raise InputError(error if str(path) in str(error) else f"{path}: {error}") from None
 
@@ -51,7 +53,9 @@ def as_toml(config: Config) -> str:
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else repr(item))
+    return json.dumps(
+        value, default=lambda item: item.tolist() if hasattr(item, "tolist") else repr(item)
+    )
 
 
 def complete(given: Mapping[str, Any], problem: Problem) -> Config:

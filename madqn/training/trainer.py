@@ -71,6 +71,12 @@ class Trainer:
         walk = self.learner.experience.walk
         return as_arrays((walk.step.clone(), walk.episode.clone()))
 
+    def prepare(self) -> None:
+        """Do what can fail for want of an environment or an answer, before anything is written."""
+        if self.problem.make_env:
+            _ = self._driver
+        _ = self.judge.constants
+
     def snapshots(self, update: MBUpdate | None) -> Iterator[Snapshot]:
         """Train to the length in the config."""
         due = self.ledger.due
@@ -90,7 +96,9 @@ class Trainer:
 
     def _finished(self) -> np.ndarray:
         steps, episodes = self.clocks
-        return (steps >= (self.config.steps or NEVER)) | (episodes >= (self.config.episodes or NEVER))
+        return (steps >= (self.config.steps or NEVER)) | (
+            episodes >= (self.config.episodes or NEVER)
+        )
 
     def _advance(self) -> None:
         config, walk, due = self.config, self.learner.experience.walk, self.ledger.due
@@ -102,7 +110,9 @@ class Trainer:
         until_step = np.minimum.reduce([assist_step, outlook_step, next_row, steps + self._chunk])
         until_step = until_step.clip(max=config.steps or NEVER) * ~due
         walk.until_step.copy_(torch.from_numpy(until_step))
-        walk.until_episode.copy_(torch.from_numpy(assist_episode.clip(max=config.episodes or NEVER)))
+        walk.until_episode.copy_(
+            torch.from_numpy(assist_episode.clip(max=config.episodes or NEVER))
+        )
 
         self.learner.expect(self._steps_to_come(steps, episodes))
         began = time.perf_counter()
@@ -155,7 +165,10 @@ class Trainer:
         steps, ledger = self.clocks[0], self.ledger
         fresh = (steps > ledger.reported_step) & ~ledger.due
         rows: list[Measures] = []
-        for final, wanted in ((False, ~finished & (steps % self.config.eval_every == 0)), (True, finished)):
+        for final, wanted in (
+            (False, ~finished & (steps % self.config.eval_every == 0)),
+            (True, finished),
+        ):
             if seeds := np.flatnonzero(fresh & wanted).tolist():
                 judged = zip(seeds, self.judge(seeds, final), strict=True)
                 rows += [self._since_last_row(seed, measures) for seed, measures in judged]

@@ -1,0 +1,125 @@
+"""Training, and opening what was trained."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from madqn.core.errors import InputError
+from madqn.planning.mbupdate import MBUpdate
+from madqn.reports.terminal import Progress
+from madqn.training import folder as folders
+from madqn.training import launch
+from madqn.training.assembly import tuned_torch
+from madqn.training.run import Run
+from madqn.training.trainer import Snapshot, Trainer
+
+NEW_FOLDER: Any = object()
+"""As `out`: a new folder under runs/."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training was stopped by a signal, and has been saved."""
+
+    def __init__(self, folder: Path, number: int) -> None:
+        super().__init__(f"Stopped, and saved in {folder}.")
+        self.folder, self.number = folder, number
+
+
+def train(
+    env: Any = None,
+    *,
+    config: Path | str | None = None,
+    resume: Path | str | None = None,
+    out: Path | str | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Run:
+    """Train on `env`: a name, a file, an MDP, arms, or a Gymnasium environment or factory.
+
+    The keywords are the flags of `madqn train`; `mb_update` may be any `MBUpdate`. Nothing is
+    written unless `out` or `resume` is given. `progress` defaults to whether a terminal is watching.
+    """
+    settings["env"] = env
+    with ExitStack() as stack:
+        stack.enter_context(tuned_torch())
+        folder = None
+        if resume is None:
+            trainer, update = launch.start(settings, config)
+        elif config is not None:
+            raise InputError("Give only one of config and resume: a run keeps its own settings.")
+        else:
+            saved_in = Path(resume).parent if Path(resume).is_file() else Path(resume)
+            if out in (None, NEW_FOLDER) or Path(out).resolve() == saved_in.resolve():  # type: ignore[arg-type]
+                folder, out = saved_in, None
+            if folder and folder.is_dir():
+                stack.enter_context(folders.claimed(folder, resuming=True))
+            trainer, update = launch.resume(resume, settings)
+        trainer.prepare()
+        if out is not None:
+            folder = folders.new_folder(trainer.config) if out is NEW_FOLDER else Path(out)
+            stack.enter_context(folders.claimed(folder, resuming=False))
+        watchers: list[Callable[[Snapshot], None]] = []
+        if sys.stderr.isatty() if progress is None else progress:
+            watchers.append(stack.enter_context(closing(Progress(trainer))))
+        if folder is None:
+            for snapshot in trainer.snapshots(update):
+                for watch in watchers:
+                    watch(snapshot)
+        else:
+            _train_in(folder, trainer, update, watchers)
+    return Run(trainer, folder)
+
+
+def load(path: Path | str, env: Any = None, **settings: Any) -> Run:
+    """Open a run's folder, by default on the CPU.
+
+    `env` is needed only to evaluate an environment that Gymnasium's registry does not have.
+    """
+    return Run(launch.reopen(path, {"device": "cpu", "env": env} | settings), Path(path))
+
+
+def _train_in(
+    folder: Path,
+    trainer: Trainer,
+    update: MBUpdate | None,
+    watchers: list[Callable[[Snapshot], None]],
+) -> None:
+    from madqn.reports import figures  # matplotlib is slow to import
+    from madqn.reports.board import Board
+
+    with _noting_signals() as signals:
+        saver = folders.Saver(trainer, folder)
+        with closing(Board(trainer, folder)) as board:
+            for snapshot in trainer.snapshots(update):
+                for watch in (board, *watchers):
+                    watch(snapshot)
+                if signals:
+                    break
+                if saver.save_if_due():
+                    board.show_pictures()
+            saver.save()
+            board.show_pictures()
+    figures.report(trainer).savefig(folder / "report.png")
+    if signals:
+        raise Interrupted(folder, signals[0])
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """The first Ctrl-C or SIGTERM lets training reach a point where it can be saved."""
+    noted: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if noted and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        noted.append(number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, note))
+        yield noted

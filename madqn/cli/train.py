@@ -1,0 +1,65 @@
+"""`madqn train`"""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+
+from madqn.cli import flags
+from madqn.core.algorithms import ALGORITHMS
+from madqn.core.config import Config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "madqn train (--env ENV | --config FILE | --resume DIR) [options]"
+    parser.epilog = (
+        f"Algorithms: {', '.join(ALGORITHMS)}. Some have other defaults than those in brackets; "
+        "a run's config.toml shows what it used."
+    )
+    parser.add_argument(
+        "--config", metavar="FILE", help="A TOML file or preset. Flags override it."
+    )
+    parser.add_argument(
+        "--resume", metavar="DIR", help="Go on with a run, to --steps or --episodes in all."
+    )
+    parser.add_argument(
+        "--out", metavar="DIR", help="The run's folder. Default: a new one under runs/."
+    )
+    for group in reversed(Config.__bases__):
+        flags.add_settings(parser.add_argument_group(group.__doc__), group.__annotations__)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from madqn.api import runs
+    from madqn.reports.terminal import evaluation_table
+
+    settings = vars(arguments) | {"out": arguments.out or runs.NEW_FOLDER}
+    code = {name: settings[name] for name in ("env", "mb_update") if ":" in settings.get(name, "")}
+    named = [
+        word for name, value in code.items() for word in (f"--{name.replace('_', '-')}", value)
+    ]
+    try:
+        trained = runs.train(progress=True, **settings)
+    except runs.Interrupted as stop:
+        command = _command("train", "--resume", stop.folder, *named)
+        print(f"{stop} To go on:\n  {command}", file=sys.stderr)
+        sys.exit(128 + stop.number)
+
+    folder, config = trained.folder, trained.config
+    assert folder is not None
+    longer = (
+        ("--episodes", 2 * config.episodes)
+        if config.episodes
+        else ("--steps", 2 * (config.steps or 0))
+    )
+    print(evaluation_table(trained.evaluate()))
+    print(f"\nSaved in {folder}; the curves are in {folder / 'report.png'}. Next:")
+    print(f"  {_command('evaluate', folder, *named[: 2 * ('env' in code)])}")
+    print(f"  {shlex.join(['tensorboard', '--logdir', str(folder.parent)])}")
+    print(f"  {_command('train', '--resume', folder, *longer, *named)}")
+
+
+def _command(name: str, *words: object) -> str:
+    """Spelt the way that this one was."""
+    start = ["python", f"{name}.py"] if Path(sys.argv[0]).name == "train.py" else ["madqn", name]
+    return shlex.join([*start, *map(str, words)])

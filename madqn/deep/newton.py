@@ -1,0 +1,65 @@
+"""Meeting targets exactly, by Gauss-Newton steps on each state's own row of the embedding.
+
+Adam leaves an error of a few percent of the values' spread, which is often more than the gap
+between two actions. A row has more weights than there are actions, and no other state uses it, so
+a few small linear solves remove that error without disturbing anything else.
+"""
+
+import torch
+from torch import Tensor
+
+from madqn.deep.network import Network, forward
+
+_CLOSE_ENOUGH = 1e-4
+_DAMPING = 1e-4
+_FEWEST_ACTIVE = 0.55
+
+
+def polished(
+    network: Network, rows: Tensor, goals: Tensor, mask: Tensor, steps: int
+) -> tuple[Tensor, Tensor]:
+    """Move `rows` [seeds, states, width] so that the outputs meet `goals` inside `mask`.
+
+    Also returns each seed's remaining sum of squared errors.
+    """
+    # Each step switches a few of a row's units off, and none on. A row that runs low starts afresh.
+    starved = (rows > 0).float().mean(2, keepdim=True) < _FEWEST_ACTIVE
+    rows = rows.abs().where(starved & mask.any(2, keepdim=True) & (steps > 0), rows)
+    values = forward(network, rows)
+    error = (values[-1] - goals) * mask
+    size = error.square().sum(2, keepdim=True)
+    stride = torch.ones_like(size)
+    for _ in range(steps):
+        wanted = size > _CLOSE_ENOUGH**2
+        if not wanted.any():
+            break
+        tried = rows - stride * _least_change(_jacobian(network, values) * mask[..., None], error)
+        tried_values = forward(network, tried)
+        tried_error = (tried_values[-1] - goals) * mask
+        tried_size = tried_error.square().sum(2, keepdim=True)
+        # A step that crosses ReLU kinks can make things worse. It is tried again, shorter.
+        better = wanted & (tried_size < size)
+        stride = (stride * torch.where(better, 2.0, 0.3)).clamp(max=1)
+        pairs = zip(
+            (tried, tried_error, tried_size, *tried_values),
+            (rows, error, size, *values),
+            strict=True,
+        )
+        rows, error, size, *values = (new.where(better, old) for new, old in pairs)
+    return rows, size.sum((1, 2))
+
+
+def _jacobian(network: Network, values: list[Tensor]) -> Tensor:
+    """[seeds, states, actions, width]: how each output moves with its row."""
+    jacobian = network.layers[-1].weight[:, None] * values[-2].sign()[:, :, None]
+    for layer, inputs in zip(network.layers[-2::-1], values[-3::-1], strict=False):
+        jacobian = jacobian.flatten(1, 2).bmm(layer.weight).unflatten(1, jacobian.shape[1:3])
+        jacobian *= inputs.sign()[:, :, None]
+    return jacobian
+
+
+def _least_change(jacobian: Tensor, error: Tensor) -> Tensor:
+    gram = jacobian @ jacobian.mT
+    diagonal = gram.diagonal(dim1=2, dim2=3)
+    diagonal += _DAMPING * diagonal.mean(2, keepdim=True) + 1e-12
+    return (torch.linalg.solve_ex(gram, error)[0][..., None] * jacobian).sum(2)

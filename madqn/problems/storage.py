@@ -1,0 +1,126 @@
+"""A Problem as JSON and arrays, so that a run needs nothing outside its folder."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import cache
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from madqn.core.arms import Arms
+from madqn.core.config import Config
+from madqn.core.errors import InputError
+from madqn.core.outcomes import Outcomes
+from madqn.core.problem import Problem
+from madqn.core.spaces import Codec
+from madqn.problems.builtin import BUILDERS, built_in
+from madqn.problems.catalog import open_problem
+
+_LARGE = 2_000_000
+"""Outcomes. A grid with more is made again from its options instead of being stored."""
+_DETAILS = ("name", "gamma", "time_limit", "grid", "arrows", "state_labels", "action_labels")
+
+
+def pack(problem: Problem, env: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    outcomes = problem.outcomes
+    if outcomes and len(outcomes.reward) > _LARGE and env in BUILDERS and problem.grid:
+        return {"rebuild": True}, {}
+    description = {name: getattr(problem, name) for name in _DETAILS} | {
+        "observations": problem.observations.description,
+        "actions": problem.actions.description,
+        "stepped": problem.make_env is not None,
+    }
+    arrays = {}
+    for prefix, part in (("arms", problem.arms), ("outcomes", outcomes)):
+        for field in fields(part) if part else ():
+            value = getattr(part, field.name)
+            if isinstance(value, np.ndarray):
+                arrays[f"{prefix}.{field.name}"] = value.copy()
+            else:
+                description[f"{prefix}.{field.name}"] = value
+    return description, arrays
+
+
+def unpack(
+    description: dict[str, Any], arrays: dict[str, np.ndarray], config: Config, env: Any
+) -> Problem:
+    if description.get("rebuild"):
+        return replace(built_in(config.env, config.env_kwargs), time_limit=config.time_limit)
+
+    def part(prefix: str) -> dict[str, Any]:
+        stored = (description | arrays).items()
+        return {key.removeprefix(prefix): value for key, value in stored if key.startswith(prefix)}
+
+    details = {name: description[name] for name in _DETAILS}
+    problem = Problem(
+        observations=Codec.described(description["observations"]),
+        actions=Codec.described(description["actions"]),
+        arms=Arms(**part("arms.")),
+        outcomes=Outcomes(**part("outcomes.")) if part("outcomes.") else None,
+        **{
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in details.items()
+        },
+    )
+    _require_consistent(problem)
+    return (
+        replace(problem, make_env=_remade(problem, config, env))
+        if description["stepped"]
+        else problem
+    )
+
+
+def _remade(saved: Problem, config: Config, env: Any) -> Callable[[], gymnasium.Env]:
+    """Makes the environment only when steps are needed, and never from a module that only the
+    checkpoint names."""
+
+    @cache
+    def problem() -> Problem:
+        if env is None and config.env not in gymnasium.registry:
+            how = f"--env {config.env}" if ":" in config.env else "env=... from Python"
+            raise InputError(
+                f"This run's environment, {config.env}, is not one of Gymnasium's, and a "
+                f"checkpoint is not allowed to import code. If you trust it, pass {how}."
+            )
+        source = config.env if env is None else env
+        made = open_problem(
+            source,
+            config.env_kwargs if isinstance(source, str) or callable(source) else {},
+            config.action_mask,
+        )
+        spaces = [(p.observations.description, p.actions.description) for p in (made, saved)]
+        if made.make_env is None or spaces[0] != spaces[1]:
+            raise InputError(f"{made.name} is not the environment that this run was trained on.")
+        return made
+
+    def make() -> gymnasium.Env:
+        make_env = problem().make_env
+        assert make_env is not None
+        return make_env()
+
+    return make
+
+
+def _require_consistent(problem: Problem) -> None:
+    """Compiled code indexes with these arrays unchecked."""
+    outcomes, arms = problem.outcomes, problem.arms
+    if outcomes is None:
+        return
+    states, size = outcomes.states, len(outcomes.next_state)
+    columns = (outcomes.probability, outcomes.reward, outcomes.terminated)
+    if not (
+        (problem.state_count, states * problem.action_count + 1) == (states, len(outcomes.offsets))
+        and _divides(outcomes.offsets, size)
+        and all(column.shape == (size,) for column in columns)
+        and 0 <= outcomes.next_state.min() <= outcomes.next_state.max() < states
+        and outcomes.legal.any(1).all()
+        and _divides(arms.first_states, states)
+        and arms.cost.shape == (len(arms.sizes), problem.action_count)
+        and 0 <= arms.types.min() <= arms.types.max() < len(arms.sizes)
+    ):
+        raise ValueError("its model is inconsistent")
+
+
+def _divides(offsets: np.ndarray, size: int) -> bool:
+    return bool(offsets[0] == 0 and offsets[-1] == size and (np.diff(offsets) >= 0).all())

@@ -1,0 +1,58 @@
+"""What `madqn solve` prints: a mapping for programs, and text for people."""
+
+from typing import Any
+
+import numpy as np
+
+from madqn.core.problem import Problem
+from madqn.planning.solver import solve_mdp
+from madqn.reports.terminal import table
+
+Answer = tuple[dict[str, Any], str]
+
+_MOST_ROWS = 40
+
+
+def of_mdp(problem: Problem, gamma: float, tolerance: float) -> Answer:
+    assert problem.outcomes is not None
+    solution, live = solve_mdp(problem.mdp, gamma, tolerance), problem.outcomes.live
+    value = float(solution.values @ problem.outcomes.start)
+    answer = {
+        "gamma": gamma,
+        "optimal_value": value,
+        "values": solution.values,
+        "policy": solution.policy,
+    }
+    labels = {"states": problem.state_labels, "actions": problem.action_labels}
+    answer |= {name: own for name, own in labels.items() if own}
+
+    sizes = [["states", problem.state_count], ["actions", problem.action_count], ["gamma", gamma]]
+    heading = table([*sizes, ["optimal_value", f"{value:.6f}"]])
+    if problem.grid and max(problem.grid) <= _MOST_ROWS:
+        arrows = np.where(live, np.array(list(problem.arrows))[solution.policy], "·")
+        return answer, heading + "\n\n" + "\n".join(map(" ".join, arrows.reshape(problem.grid)))
+    acting = problem.outcomes.by_pair(~problem.outcomes.terminated | (problem.outcomes.reward != 0))
+    rows = [
+        [
+            state_name(problem, state),
+            _action_name(problem, solution.policy[state]),
+            solution.values[state],
+        ]
+        for state in np.flatnonzero(live | acting.any(1))[: _MOST_ROWS + 1]
+    ]
+    return answer, f"{heading}\n\n{shortened([['state', 'action', 'value'], *rows])}"
+
+
+def shortened(rows: list[list[Any]]) -> str:
+    more = "\n... (--json has them all)" if len(rows) > _MOST_ROWS + 1 else ""
+    return table(rows[: _MOST_ROWS + 1]) + more
+
+
+def state_name(problem: Problem, state: int) -> str:
+    labels = problem.state_labels
+    return labels[state] if labels else str(problem.observations.decode(int(state)))
+
+
+def _action_name(problem: Problem, action: int) -> str:
+    labels = problem.action_labels
+    return labels[action] if labels else str(problem.actions.decode(int(action)))

@@ -1,0 +1,68 @@
+"""report.png, and the pictures that TensorBoard shows too."""
+
+from collections.abc import Callable
+from functools import partial
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from madqn.reports import plots
+from madqn.reports.curves import TITLES, curve
+from madqn.training.judges import all_q_values
+from madqn.training.trainer import Trainer
+
+Picture = Callable[[Axes], None]
+
+_LEVELS = {
+    "optimal_value": ("optimal", "--"),
+    "upper_bound": ("Lagrangian bound", ":"),
+    "reference_value": ("policy of the true model", "-."),
+    "random_value": ("random", (0, (1, 4))),
+}
+
+
+def report(trainer: Trainer) -> Figure:
+    config, present = trainer.config, {name for row in trainer.history for name in row}
+    curves = [partial(_metric, trainer, name) for name in TITLES if name in present]
+    drawings = [*curves[:2], *pictures(trainer).values(), *curves[2:]]
+    title = f"{config.algo} on {config.env}: "
+    title += (
+        f"mean of {config.seeds} seeds with 95% bands"
+        if config.seeds > 1
+        else f"seed {config.seed}"
+    )
+    if trainer.assists:
+        title += ". Orange ticks mark MBUpdates."
+    figure, axes = plots.panels(max(len(drawings), 1), title)
+    for draw, own in zip(drawings, axes, strict=False):
+        draw(own)
+    return figure
+
+
+def pictures(trainer: Trainer) -> dict[str, Picture]:
+    """What there is to show beyond the curves."""
+    problem = trainer.problem
+    if problem.grid:
+        title = f"Learned value and policy, seed {trainer.config.seed}"
+        return {
+            "value_and_policy": lambda axes: plots.grid_map(
+                axes, problem, all_q_values(trainer.learner)[0, 0], title
+            )
+        }
+    return {}
+
+
+def _metric(trainer: Trainer, name: str, axes: Axes) -> None:
+    line = curve(trainer.history, name)
+    plots.band(axes, line)
+    if name == "loss" and (line.values > 0).all():
+        axes.set_yscale("log")
+    if name == "q_bias":
+        axes.axhline(0, color="grey", lw=1)
+    if name == "value" and (levels := [key for key in _LEVELS if key in trainer.judge.constants]):
+        for key in levels:
+            label, style = _LEVELS[key]
+            axes.axhline(trainer.judge.constants[key], color="0.3", lw=1, ls=style, label=label)
+        axes.legend(fontsize=8, loc="center right")
+    plots.mark_moments(axes, (step for step, _ in trainer.assists))
+    plots.dress(axes, TITLES[name])

@@ -1,0 +1,170 @@
+"""A whole run in one safetensors file: tensors, and JSON for the rest. Nothing in it is code."""
+
+import itertools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from madqn.core.config import Config
+from madqn.core.errors import InputError
+from madqn.core.trees import as_tensors, named_tensors
+from madqn.problems import storage
+from madqn.training.judges import Measures
+from madqn.training.presets import as_json
+from madqn.training.trainer import Trainer
+
+FORMAT = 1
+FILE_NAME = "checkpoint.safetensors"
+
+_SIGNATURE = b'{"__metadata__":{"madqn":'
+_WHOLE_COLUMNS = ("seed", "step", "episode", "mb_updates")
+
+
+def save(trainer: Trainer, path: Path) -> None:
+    """The old file stays whole until the new one is."""
+    description, arrays = storage.pack(trainer.problem, trainer.config.env)
+    columns = list(dict.fromkeys(name for row in trainer.history for name in row))
+    table = [[row.get(name, np.nan) for name in columns] for row in trainer.history]
+    tensors = _fixed_size(trainer, int(trainer.clocks[0].max())) | {
+        "history": torch.tensor(table, dtype=torch.float64),
+        "assists": torch.tensor(trainer.assists, dtype=torch.float64),
+        "played": torch.tensor([*itertools.chain(*trainer.played)], dtype=torch.int64),
+        "played_counts": torch.tensor([len(actions) for actions in trainer.played]),
+    }
+    if trainer.assist:
+        tensors |= {
+            f"model.{name}": kept
+            for name, kept in vars(trainer.assist.model).items()
+            if name != "shape"
+        }
+    tensors |= {f"problem.{name}": torch.from_numpy(array) for name, array in arrays.items()}
+    header = {
+        "format": FORMAT,
+        "config": trainer.config.model_dump(),
+        "problem": description,
+        "columns": columns,
+        "seconds": trainer.seconds,
+    }
+    partial = path.with_suffix(".partial")
+    try:
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        safetensors.torch.save_file(tensors, partial, {"madqn": as_json(header)})
+        with partial.open("rb+") as written:
+            os.fsync(written)
+        partial.replace(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} cannot be written, and is left as it was: {error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Checkpoint:
+    """An open file. Tensors are read when asked for."""
+
+    def __init__(self, path: Path | str) -> None:
+        """`path` is the file or the run's folder."""
+        self.path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+        if not self.path.is_file():
+            raise InputError(f"There is no run at {path}: {self.path.name} does not exist.")
+        self._file = _open(self.path)
+        try:
+            self.header = json.loads(self._file.metadata()["madqn"])
+            if self.header["format"] > FORMAT:
+                raise InputError(
+                    f"{self.path} is from a newer version of madqn (format "
+                    f"{self.header['format']}; this one reads up to {FORMAT}). Upgrade madqn."
+                )
+            self.config = Config(**self.header["config"])
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._damaged(error) from None
+
+    @property
+    def history(self) -> list[Measures]:
+        return [
+            {
+                name: int(value) if name in _WHOLE_COLUMNS else value
+                for name, value in zip(self.header["columns"], row, strict=True)
+                if not np.isnan(value)
+            }
+            for row in self._file.get_tensor("history").tolist()
+        ]
+
+    def trainer(self, config: Config, env: Any = None) -> Trainer:
+        """The saved trainer, going on under `config`. `env` is the user's name for the environment,
+        or the environment itself, where the checkpoint cannot be trusted or is unable to make it."""
+        try:
+            arrays = {name: tensor.numpy() for name, tensor in self._group("problem.").items()}
+            trainer = Trainer(storage.unpack(self.header["problem"], arrays, config, env), config)
+            self._restore(trainer)
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+            raise self._damaged(error) from error
+        return trainer
+
+    def _restore(self, trainer: Trainer) -> None:
+        read = self._file.get_tensor
+        for name, tensor in _fixed_size(trainer, int(read("experience.walk.step").max())).items():
+            if (saved := read(name)).shape != tensor.shape:
+                raise ValueError(f"{name} has the shape {list(saved.shape)}")
+            tensor.copy_(saved)
+        _require_in_range(trainer)
+        if trainer.assist:
+            for name, saved in self._group("model.").items():
+                kept = getattr(trainer.assist.model, name)
+                setattr(trainer.assist.model, name, saved.to(kept, copy=True))
+        trainer.history, trainer.seconds = self.history, self.header["seconds"]
+        trainer.assists = [tuple(pair) for pair in read("assists").tolist()]
+        trainer.played = [
+            part.tolist() for part in read("played").split(read("played_counts").tolist())
+        ]
+
+    def _group(self, prefix: str) -> dict[str, Tensor]:
+        names = [name for name in self._file.keys() if name.startswith(prefix)]  # noqa: SIM118
+        return {name.removeprefix(prefix): self._file.get_tensor(name).clone() for name in names}
+
+    def _damaged(self, error: Exception) -> InputError:
+        return InputError(f"{self.path} is damaged: {error}")
+
+
+def _open(path: Path) -> Any:
+    with path.open("rb") as file:
+        start = file.read(8 + len(_SIGNATURE))
+    if not start:
+        raise InputError(f"{path} is empty.")
+    if not _SIGNATURE.startswith(start[8:]):
+        raise InputError(f"{path} is not a madqn checkpoint.")
+    try:
+        return safetensors.safe_open(path, "pt")
+    except safetensors.SafetensorError:
+        raise InputError(f"{path} is cut off: the file is incomplete. Copy it again.") from None
+
+
+def _fixed_size(trainer: Trainer, steps: int) -> dict[str, Tensor]:
+    """Views of the tensors whose size the config sets. Unused replay slots are left out."""
+    tensors = dict(named_tensors(trainer.learner.state))
+    for name, tensor in tensors.items():
+        if name.startswith("experience.replay."):
+            tensors[name] = tensor[:, : min(steps, tensor.shape[1] - 1)]
+    return tensors | dict(named_tensors(as_tensors(trainer.ledger, torch.device("cpu")), "ledger"))
+
+
+def _require_in_range(trainer: Trainer) -> None:
+    """Compiled code indexes with these unchecked."""
+    walk, replay, arrival, _ = trainer.learner.experience
+    ranges = [(trainer.problem.action_count, [walk.action, replay.action]), (2**62, [walk.step])]
+    if states := trainer.problem.state_count:
+        seen = [walk.observation, replay.observation, replay.next_observation, arrival.restart]
+        ranges.append((states, [*seen, arrival.next_observation]))
+    for count, tensors in ranges:
+        if any(tensor.min() < 0 or tensor.max() >= count for tensor in tensors):
+            raise ValueError("a state, action or step is out of range")

@@ -1,0 +1,92 @@
+"""A run's folder: its config, its metrics and its checkpoint."""
+
+import csv
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+import filelock
+
+from madqn.core.config import Config
+from madqn.core.errors import InputError
+from madqn.training import checkpoint
+from madqn.training.presets import as_toml
+from madqn.training.trainer import Trainer
+
+_RUN_FILES = (
+    checkpoint.FILE_NAME,
+    "config.toml",
+    "metrics.csv",
+    "report.png",
+    "events.out.tfevents*",
+)
+_MOST_TIME_SAVING = 0.1
+
+
+def new_folder(config: Config, parent: Path = Path("runs")) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", f"{Path(config.env).name}-{config.algo}").strip("-")
+    for number in itertools.count(1):
+        folder = parent / f"{name}-{number}"
+        if not folder.exists():
+            with suppress(FileExistsError):
+                folder.mkdir(parents=True)
+                break
+    return folder
+
+
+@contextmanager
+def claimed(folder: Path, resuming: bool) -> Iterator[None]:
+    """Hold the folder against other processes. A new run never takes one that has a run in it."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; a run needs a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"Another run is using {folder}. Choose another --out.") from None
+    with lock:
+        if not resuming and any(any(folder.glob(name)) for name in _RUN_FILES):
+            raise InputError(
+                f"{folder} already holds a run. Go on with --resume {folder}, or choose another --out."
+            )
+        yield
+
+
+class Saver:
+    """The checkpoint holds the history, and the other files are written from it. So after any
+    crash and resume, each step appears in them once."""
+
+    def __init__(self, trainer: Trainer, folder: Path) -> None:
+        self.trainer, self.folder = trainer, folder
+        self.save()
+
+    def save_if_due(self) -> bool:
+        if due := time.monotonic() >= self._due_at:
+            self.save()
+        return due
+
+    def save(self) -> None:
+        began, trainer = time.monotonic(), self.trainer
+        checkpoint.save(trainer, self.folder / checkpoint.FILE_NAME)
+        with _replacing(self.folder / "config.toml") as file:
+            file.write(as_toml(trainer.config))
+        names = ["seed", "step", "episode", *(name for row in trainer.history for name in row)]
+        columns = [name for name in dict.fromkeys(names) if name != "seconds"]
+        with _replacing(self.folder / "metrics.csv") as file:
+            writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(sorted(trainer.history, key=lambda row: (row["seed"], row["step"])))
+        took = time.monotonic() - began
+        self._due_at = began + max(trainer.config.checkpoint_every, took / _MOST_TIME_SAVING)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[TextIO]:
+    partial = path.with_suffix(".partial")
+    with partial.open("w", encoding="utf-8", newline="") as file:
+        yield file
+    partial.replace(path)

@@ -1,0 +1,97 @@
+"""A trained run, as Python users hold it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from madqn.core.config import Config
+from madqn.core.errors import InputError
+from madqn.problems.stepper import legal_actions
+from madqn.training.assembly import tuned_torch
+from madqn.training.judges import Measures, all_q_values
+from madqn.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Run:
+    def __init__(self, trainer: Trainer, folder: Path | None = None) -> None:
+        self.trainer, self.folder = trainer, folder
+
+    def __repr__(self) -> str:
+        steps = self.trainer.clocks[0].max()
+        config = self.config
+        return f"<Run: {config.algo} on {config.env}, {config.seeds} seeds, {steps:,} steps>"
+
+    @property
+    def config(self) -> Config:
+        return self.trainer.config
+
+    @property
+    def metrics(self) -> "pandas.DataFrame":
+        """The rows of metrics.csv, with the seconds spent learning up to each."""
+        import pandas
+
+        return pandas.DataFrame(self.trainer.history)
+
+    def q_values(self, observations: Any = None) -> np.ndarray:
+        """[seeds, states, actions] for one MDP; [seeds, contexts, states, actions] for arms.
+
+        Given a list of observations, there is one row for each of them instead of each state.
+        """
+        learner = self.trainer.learner
+        with tuned_torch():
+            if observations is None:
+                q = all_q_values(learner)
+            else:
+                q = self._q_at(observations, np.ones(learner.problem.action_count))
+        return q[:, 0] if learner.pricing.rule == "none" else q
+
+    def evaluate(self) -> Measures:
+        """Each measure of the greedy policy as a list over the seeds, and the problem's constants."""
+        trainer = self.trainer
+        with tuned_torch():
+            judged = trainer.judge(range(self.config.seeds), final=True)
+        steps, episodes = trainer.clocks
+        counts = {"seeds": list(self.config.seed_range), "steps": steps.tolist()}
+        if trainer.problem.time_limit:
+            counts["episodes"] = episodes.tolist()
+        counts["mb_updates"] = trainer.ledger.mb_updates.tolist()
+        names = dict.fromkeys(name for measures in judged for name in measures)
+        by_seed = {name: [measures.get(name) for measures in judged] for name in names}
+        return counts | by_seed | trainer.judge.constants
+
+    def act(self, observation: Any, seed: int | None = None, action_mask: Any = None) -> Any:
+        """The greedy action of one seed (by default the first), as the environment takes it."""
+        problem, atlas = self.trainer.problem, self.trainer.learner.experience.atlas
+        position = self._position(seed)
+        if action_mask is not None:
+            legal = legal_actions(action_mask, problem)
+        elif atlas:
+            legal = atlas.legal[position, problem.observations.encode(observation)].numpy(
+                force=True
+            )
+        elif self.config.action_mask:
+            raise InputError("This run was trained with action masks; pass action_mask.")
+        else:
+            legal = np.ones(problem.action_count, bool)
+        q = self._q_at([observation], legal)[position, 0, 0]
+        return problem.actions.decode(int(np.where(legal, q, -np.inf).argmax()))
+
+    def _position(self, seed: int | None) -> int:
+        seeds = self.config.seed_range
+        if seed is not None and seed not in seeds:
+            raise InputError(f"This run has the seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
+        return 0 if seed is None else seeds.index(seed)
+
+    def _q_at(self, observations: Any, legal: np.ndarray) -> np.ndarray:
+        learner = self.trainer.learner
+        encoded = [learner.problem.observations.encode(each) for each in observations]
+        if not learner.problem.state_count:
+            mask = legal if self.config.action_mask else []
+            encoded = [np.append(each, mask).astype(np.float32) for each in encoded]
+        inputs = torch.as_tensor(np.array(encoded), device=learner.device)
+        return learner.q_values(inputs).numpy(force=True)
