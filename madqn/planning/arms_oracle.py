@@ -124,7 +124,7 @@ class ArmsOracle:
     def knapsack_policy_value(
         self, q: ArrayLike, prices: ArrayLike, add_back: bool = True, effort: Effort = "low"
     ) -> PolicyValues:
-        """Of `decide`, for `q` [seeds, contexts, states, actions] and `prices` [seeds, contexts]."""
+        """Of `decide`: `q` is [seeds, contexts, states, actions], `prices` [seeds, contexts]."""
         found = []
         for table, grid in zip(np.array(q, float, order="C"), np.array(prices, float), strict=True):
             policy = table, np.ascontiguousarray(grid), self._discount, bool(add_back)

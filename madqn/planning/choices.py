@@ -3,6 +3,8 @@
 `moment` comes from `streams.moment`. Every draw is made in the lanes from `streams.TIE` on.
 """
 
+from functools import partial
+
 import numpy as np
 
 from madqn.core import streams
@@ -41,7 +43,7 @@ def random_arms(active: int, moment: int, out_actions: np.ndarray) -> None:
         active -= out_actions[arm]
 
 
-@kernel
+@partial(kernel, _nrt=True)  # It allocates, even when a lean kernel calls it.
 def random_actions(
     arm_states: np.ndarray,
     arm_types: np.ndarray,

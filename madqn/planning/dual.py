@@ -1,5 +1,7 @@
 """One decision under a budget: the price from the dual, then the knapsack (talk Eq. 11)."""
 
+from functools import partial
+
 import numpy as np
 
 from madqn.core.arms import Arms
@@ -34,7 +36,7 @@ def price_grid(arms: Arms, gamma: float, span: float, count: int = PRICES) -> np
     return span * np.append(0, np.geomspace(top, bottom, count - 1)[::-1])
 
 
-@kernel
+@partial(kernel, _nrt=True)  # It allocates, even when a lean kernel calls it.
 def decide(
     q: np.ndarray,
     prices: np.ndarray,

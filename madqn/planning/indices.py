@@ -140,7 +140,9 @@ def _batch(
     arrays = []
     for array, target in zip(matrices + rewards, targets, strict=True):
         whole = array if array.shape == target else np.broadcast_to(array, target)
-        arrays.append(np.require(whole, np.float64, "CW").reshape(-1, *target[len(shape) - 1 :]))
+        arrays.append(
+            np.require(whole, np.float64, ["C", "W"]).reshape(-1, *target[len(shape) - 1 :])
+        )
     return shape, arrays
 
 
@@ -174,7 +176,7 @@ def _checked(
 
 
 def _check_rows(P: np.ndarray, name: str) -> None:
-    wrong = _first_wrong_row(np.require(P, None, "CW").reshape(-1, P.shape[-1]))
+    wrong = _first_wrong_row(np.require(P, None, ["C", "W"]).reshape(-1, P.shape[-1]))
     if wrong < 0:
         return
     at = np.unravel_index(wrong, P.shape[:-1])

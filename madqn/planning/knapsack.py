@@ -35,7 +35,10 @@ def knapsack(values: ArrayLike, costs: ArrayLike, budget: float, work: int = _WO
     `work` limits the partial choices that the exact search may look at; the default takes up to
     a few hundredths of a second.
     """
-    values, costs = np.require(as_numbers(values, "values"), None, "CW"), as_numbers(costs, "costs")
+    values, costs = (
+        np.require(as_numbers(values, "values"), None, ["C", "W"]),
+        as_numbers(costs, "costs"),
+    )
     if values.ndim != 2 or not values.shape[1]:
         raise InputError(f"values must be [arms, actions], not {values.shape}.")
     try:
@@ -92,7 +95,7 @@ def pack(
     while noise < gap < before:
         _upgrade(values, costs, limit, ceilings, choice)
         gap, before = bound - _total(values, choice), gap
-    if gap > noise:
+    if gap > noise and arms <= work:
         gap = _search(values, costs, price, tops, limit, gap, noise, work, choice)
     return gap if gap > noise else 0.0
 

@@ -11,6 +11,7 @@ from madqn.core.outcomes import Outcomes
 from madqn.planning import chains
 
 _ROUNDS = 200
+_ROUNDING = 1e-12
 
 
 class Bound(NamedTuple):
@@ -61,7 +62,7 @@ class Relaxation:
         cheap = self._line(-self.cost)
         worth, price = rich.reward, 0.0
         if self.arms.is_bandit or rich.unspent < 0:
-            noise = 1e-12 * self.arms.count * abs(self.rewards).max()
+            noise = _ROUNDING * self.arms.count * abs(self.rewards).max()
             for _ in range(_ROUNDS):
                 if not cheap.unspent > rich.unspent:
                     break
@@ -76,7 +77,7 @@ class Relaxation:
     def value_of_chance(self, chance: float) -> float:
         """The value if each arm takes action 1 with this chance, and otherwise action 0."""
         P = (1 - chance) * self.P[0::2] + chance * self.P[1::2]
-        visits = chains.occupancy(P, self.start, chains.discount_for(self.gamma))
+        visits = self._visits(P)
         return float(visits @ self.rewards @ [1 - chance, chance]) * chains.horizon(self.gamma)
 
     def _best_q(
@@ -84,11 +85,18 @@ class Relaxation:
     ) -> np.ndarray:
         return chains.best_q(self.P, np.where(self.legal, rewards, -np.inf), discount, policy)
 
+    def _visits(self, P: sparse.csr_array) -> np.ndarray:
+        """[states]: the mean number of arms in each. Rounding must not add arms to a type."""
+        visits = chains.occupancy(P, self.start, chains.discount_for(self.gamma))
+        types = self.arms.state_types
+        return visits * (self.arms.counts / np.bincount(types, visits))[types]
+
     def _line(self, rewards: np.ndarray) -> _Line:
         """Of the policy that earns the most of these `rewards`."""
-        discount = chains.discount_for(self.gamma)
-        policy = self._best_q(rewards, discount).argmax(1)
+        policy = self._best_q(rewards, chains.discount_for(self.gamma)).argmax(1)
         pairs = np.arange(len(policy)) * rewards.shape[1] + policy
-        visits = chains.occupancy(self.P[pairs], self.start, discount)
-        spent = float(visits @ self.cost.flat[pairs])
-        return _Line(float(visits @ self.rewards.flat[pairs]), self.arms.budget - spent)
+        visits = self._visits(self.P[pairs])
+        unspent = self.arms.budget - float(visits @ self.cost.flat[pairs])
+        if abs(unspent) < _ROUNDING * self.arms.budget:
+            unspent = 0.0
+        return _Line(float(visits @ self.rewards.flat[pairs]), unspent)

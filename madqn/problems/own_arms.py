@@ -1,7 +1,7 @@
 """Describing types of arm, and joining them into a problem."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -33,14 +33,17 @@ class Arm:
     levels: np.ndarray | None = None
     """[actions]: the effort of each, where they are a grid over a continuous one."""
     state_labels: Sequence[str] | None = None
+    action_labels: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "count", _whole("count", self.count, 1))
-        if self.cost.shape != (self.outcomes.actions,):
-            raise InputError(
-                f"cost has the shape {self.cost.shape}; it needs one number for each of the "
-                f"{self.outcomes.actions} actions."
-            )
+        states, actions = self.outcomes.legal.shape
+        sizes = {"cost": actions, "levels": actions, "state_labels": states}
+        for field, size in (sizes | {"action_labels": actions}).items():
+            if (given := getattr(self, field)) is not None and np.shape(given) != (size,):
+                raise InputError(f"{field} needs {size} entries, not the shape {np.shape(given)}.")
+        if self.levels is not None:
+            object.__setattr__(self, "levels", as_numbers(self.levels, "levels"))
         for action in np.flatnonzero(~(np.isfinite(self.cost) & (self.cost >= 0)))[:1]:
             raise InputError(f"Action {action} costs {self.cost[action]}; costs must be 0 or more.")
 
@@ -57,7 +60,7 @@ class Arm:
         """P and R are as for `MDP.from_arrays`. Without `cost` [actions], action `a` costs `a`.
 
         `start` holds the chance of starting in each state (default: state 0). Every class method
-        also takes `count`, `name` and `state_labels`.
+        also takes `count`, `name`, `state_labels` and `action_labels`.
         """
         outcomes = outcomes_from_arrays(P, R, start)
         cost = np.arange(outcomes.actions) if cost is None else cost
@@ -158,22 +161,25 @@ def join(
         for state in _state_labels(kind)
     )
     outcomes = _side_by_side([kind.outcomes for kind in kinds], first_states, actions)
-    return Problem.from_outcomes(
-        name, outcomes, shared, gamma=gamma, time_limit=None, state_labels=labels
-    )
+    problem = Problem.from_outcomes(name, outcomes, shared, gamma=gamma, time_limit=None)
+    wordings = {None if kind.action_labels is None else tuple(kind.action_labels) for kind in kinds}
+    wording = wordings.pop() if len(wordings) == 1 else None
+    return replace(problem, state_labels=labels, action_labels=wording)
+
+
+def pairs_of(outcomes: Outcomes) -> np.ndarray:
+    """For each outcome, `state * actions + action`."""
+    return np.repeat(np.arange(outcomes.legal.size), np.diff(outcomes.offsets))
 
 
 def is_rested(outcomes: Outcomes) -> bool:
     """Whether action 0 neither moves nor pays, in any state."""
-    pairs = np.repeat(np.arange(outcomes.legal.size), np.diff(outcomes.offsets))
-    state, action = np.divmod(pairs, outcomes.actions)
+    state, action = np.divmod(pairs_of(outcomes), outcomes.actions)
     return bool(((outcomes.next_state == state) & (outcomes.reward == 0))[action == 0].all())
 
 
 def _check_kind(coupling: Coupling, label: str, kind: Arm) -> None:
     outcomes, states = kind.outcomes, _state_labels(kind)
-    if len(states) != outcomes.states:
-        raise InputError(f"Type {label} has {outcomes.states} states and {len(states)} labels.")
     for state in outcomes.next_state[outcomes.terminated][:1]:
         raise InputError(
             f"Type {label} ends in state {states[state]}, but arms go on for ever. "
@@ -184,6 +190,8 @@ def _check_kind(coupling: Coupling, label: str, kind: Arm) -> None:
             f"Type {label} does not have exactly two actions, resting and acting, in every state. "
             "Give the problem a budget in place of a number of active arms."
         )
+    if coupling != "budget" and kind.cost[0] == kind.cost[1]:
+        raise InputError(f"Type {label}: both actions cost the same. Which is the resting one?")
     if coupling == "rested" and not is_rested(outcomes):
         raise InputError(f"Type {label} moves or pays under action 0, so it is restless.")
 
