@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.experiments": ["compare", "sweep"],
     "api.runs": ["train", "load"],
-    "api.solving": ["solve"],
+    "api.solving": ["solve", "solve_arms"],
     "core.errors": ["InputError"],
     "core.mdp": ["MDP"],
     "core.pricing": ["Pricing"],
@@ -25,6 +25,8 @@ _HOMES = {
     "planning.mbupdate": ["MBUpdate", "Targets", "Sweeps", "backup"],
     "planning.prioritised": ["PrioritisedSweeping"],
     "planning.solving": ["Solve"],
+    "planning.arm_solving": ["SolveArms"],
+    "problems.own_arms": ["Arm", "rested", "restless", "coupled"],
     "training.run": ["Run"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

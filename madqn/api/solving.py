@@ -25,7 +25,21 @@ def solve(
     if isinstance(env, MDP) and env.batch == 1:
         return solve_mdp(env, DEFAULT_GAMMA if gamma is None else gamma, tolerance)
     problem = known_problem(env, env_kwargs or {})
+    if problem.arms.coupling != "none":
+        raise InputError(f"{problem.name} has many arms. Use madqn.solve_arms for it.")
     return solve_mdp(problem.mdp, problem.gamma if gamma is None else gamma, tolerance)
+
+
+def solve_arms(
+    env: Any, gamma: float | None = None, env_kwargs: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Exact indices, the Lagrangian bound and policy values, as `madqn solve --json` has them."""
+    from madqn.planning.arms_oracle import ArmsOracle  # SciPy is slow to import
+
+    problem = known_problem(env, env_kwargs or {})
+    if problem.arms.coupling == "none":
+        raise InputError(f"{problem.name} is a single MDP. Use madqn.solve for it.")
+    return ArmsOracle(problem, problem.gamma if gamma is None else gamma).report()
 
 
 def known_problem(env: Any, options: Mapping[str, Any]) -> Problem:

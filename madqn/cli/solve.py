@@ -26,5 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     given = checked({name: getattr(arguments, name, None) for name in ("env_kwargs", "gamma")})
     problem = known_problem(arguments.env, given.get("env_kwargs", {}))
-    answer, text = answers.of_mdp(problem, given.get("gamma", problem.gamma), arguments.tolerance)
+    gamma = given.get("gamma", problem.gamma)
+    if problem.arms.coupling == "none":
+        answer, text = answers.of_mdp(problem, gamma, arguments.tolerance)
+    else:
+        answer, text = answers.of_arms(problem, gamma)
     print(strict_json(answer) if arguments.json else text)

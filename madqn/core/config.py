@@ -225,7 +225,8 @@ class Config(
     @property
     def guided(self) -> bool:
         """Whether the model guides exploration."""
-        return self.algorithm.assisted and self.exploration == "model" and self.epsilon is None
+        able = self.algorithm.assisted and self.algorithm.coupling == "none"
+        return able and self.exploration == "model" and self.epsilon is None
 
     @property
     def anchored(self) -> bool:

@@ -13,8 +13,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Numbers = Any
 """A scalar inside a Numba kernel; a tensor or an array everywhere else."""
 
-SHARED_SOURCES = ("core/formulas.py", "core/streams.py", "core/simulator.py")
-"""The files with `shared` functions. Numba's own cache check looks only at a kernel's file."""
+SHARED_SOURCES = (
+    *(f"core/{name}.py" for name in ("budget", "experience", "formulas", "simulator", "streams")),
+    *(f"planning/{name}.py" for name in ("behaviour", "choices", "deciding", "dual")),
+    *("planning/iteration.py", "planning/knapsack.py", "tabular/updates.py"),
+)
+"""The files that kernels elsewhere call into. Numba's cache checks only a kernel's own file."""
 
 
 def shared(function: Function) -> Function:

@@ -33,11 +33,17 @@ class Pricing:
     """[states]"""
     references: Tensor
     """[contexts, types]: the reference state, under the index rules."""
+    counts: Tensor
+    """[types]: how many of the contexts each type uses."""
     arms: Arms
 
     @property
     def indexed(self) -> bool:
         return self.rule in ("gittins", "whittle")
+
+    def is_relative(self, gamma: float) -> bool:
+        """Whether the update takes its average-reward form."""
+        return gamma == 1 and self.indexed
 
     def at(self, states: Tensor) -> "Pricing":
         """A copy for a model over just these states."""
@@ -52,7 +58,13 @@ class Pricing:
         contexts = torch.arange(q.shape[1], device=q.device)[:, None]
         return q[:, contexts, self.references].mean(-1)[:, :, self.state_types, None]
 
-    def own_prices(self) -> Tensor:
-        """[seeds, states]: the price in the context that has each state as its reference."""
-        states = torch.arange(len(self.state_types), device=self.prices.device)
-        return self.prices[:, states - self.references[0, self.state_types], self.state_types]
+    def indices(self, gamma: float) -> Tensor:
+        """[seeds, states]. A Gittins index is on the scale of one step's reward."""
+        own = own_prices(self.prices, self.references, self.state_types)
+        return own * (1 - gamma) if self.rule == "gittins" else own
+
+
+def own_prices(prices: Tensor, references: Tensor, state_types: Tensor) -> Tensor:
+    """[seeds, states]: the price in the context that has each state as its reference."""
+    states = torch.arange(len(state_types), device=prices.device)
+    return prices[:, states - references[0, state_types], state_types]

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from madqn.core.experience import Arrival, Atlas, Walk
+from madqn.core.experience import Arrival, Atlas, Replay, Walk
 from madqn.core.formulas import bellman_target, explores, running_mean
+from madqn.core.pricing import own_prices
 from madqn.core.simulator import Simulator, pick
-from madqn.deep.network import forward
-from madqn.deep.state import Draws, NetworkState, Setup
+from madqn.deep.queries import ask
+from madqn.deep.state import Coupled, Draws, NetworkState, Setup
 
 
 def only_legal(q: Tensor, observation: Tensor, state: NetworkState, setup: Setup) -> Tensor:
@@ -26,15 +27,25 @@ def choose(state: NetworkState, setup: Setup, draws: Draws) -> Tensor:
     if atlas and setup.guided:
         q = atlas.outlook[here].where(atlas.visits[here] > 0, torch.inf)
     else:
-        inputs = walk.observation if online.embedding is None else online.embedding[here]
-        q = forward(online, inputs)[-1]
+        q = ask(online, None, setup.seeds, walk.observation, draws.context)
         q = q.masked_fill(explores(draws.explore, walk.step[:, None], setup.rules)[..., None], 0)
     q = only_legal(q, walk.observation, state, setup)
     return draws.tie[:, None].where(q == q.amax(-1, keepdim=True), -1).argmax(-1)
 
 
+def top_arms(state: NetworkState, setup: Setup, coupled: Coupled, draws: Draws) -> Tensor:
+    """Activate the arms with the highest indices. A shuffle before the sort breaks ties."""
+    walk, shuffle = state.experience.walk, draws.tie.argsort(dim=1, stable=True)
+    indices = own_prices(state.prices, coupled.references, coupled.state_types)
+    indices = indices.masked_fill(explores(draws.explore, walk.step[:, None], setup.rules), 0)
+    order = indices.gather(1, walk.observation.gather(1, shuffle)).argsort(
+        dim=1, descending=True, stable=True
+    )
+    return torch.zeros_like(shuffle).scatter(1, shuffle.gather(1, order[:, : coupled.active]), 1)
+
+
 def move(walk: Walk, action: Tensor, simulator: Simulator, setup: Setup, draws: Draws) -> Arrival:
-    pair = walk.observation * draws.tie.shape[1] + action
+    pair = walk.observation * setup.actions + action
     outcome = pick(simulator.pairs, pair, draws.outcome, draws.outcome_alias)
     terminated = simulator.terminated[outcome]
     return Arrival(
@@ -53,24 +64,27 @@ def remember(
     walk, replay, _, atlas = state.experience
     capacity = replay.reward.shape[1] - 1
     slot = (walk.step % capacity).where(active, capacity)
-    transition = (
+    transition = Replay(
         walk.observation,
         action,
         arrival.reward,
         arrival.next_observation,
         arrival.terminated,
     )
+    if setup.coupled and setup.coupled.rule == "gittins":
+        played = action.argsort(dim=1, descending=True, stable=True)[:, : setup.coupled.active]
+        transition = Replay(*(values.gather(1, played) for values in transition))
     for column, values in zip(replay, transition, strict=True):
         column[setup.seeds[:, 0], slot] = values
     if atlas:
-        pair = (setup.seeds, walk.observation, action)
+        pair = (setup.seeds, transition.observation, transition.action)
         atlas.visits.index_put_(pair, active[:, None].long(), accumulate=True)
         if setup.guided:
             worn = _worn_outlook(state, setup, atlas, pair, arrival)
             atlas.outlook[pair] = worn.where(active[:, None], atlas.outlook[pair])
 
     ended = arrival.ended & active
-    episode_return = walk.episode_return + arrival.reward[:, 0] * active
+    episode_return = walk.episode_return + arrival.reward.sum(1) * active
     walk.earned.add_(episode_return * ended)
     walk.episode_return.copy_(episode_return.masked_fill(ended, 0))
     walk.episode_step.copy_((walk.episode_step + active).masked_fill(ended, 0))

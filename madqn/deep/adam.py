@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from madqn.core.trees import leaves, map_leaves
-from madqn.deep.network import K, Network
+from madqn.deep.network import Network
 
 Rows = tuple[Tensor, Tensor]
 """An index into an embedding: seeds and row numbers."""
@@ -41,7 +41,7 @@ def descend(
     size = moving * lr / (left1 * left2.rsqrt())
     pull1, pull2, size = (per_seed.view(-1, 1, 1) for per_seed in (pull1, pull2, size))
 
-    def update(weights: Tensor, mean: Tensor, square: Tensor, slope: Tensor, size=size) -> None:
+    def update(weights: Tensor, mean: Tensor, square: Tensor, slope: Tensor) -> None:
         mean += (slope - mean).mul_(pull1)
         square += (slope * slope).sub_(square).mul_(pull2)
         weights -= (square + _EPSILON**2).rsqrt_().mul_(mean).mul_(size)
@@ -52,6 +52,6 @@ def descend(
     if gradient.embedding is not None:
         tables = [part.embedding for part in kept if part.embedding is not None]
         weights, mean, square = used = [table[rows] for table in tables]
-        update(weights, mean, square, gradient.embedding, size * K["embed_lr"])
+        update(weights, mean, square, gradient.embedding)
         for table, values in zip(tables, used, strict=True):
             table[rows] = values

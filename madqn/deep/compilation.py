@@ -18,7 +18,6 @@ from torch import Tensor
 
 from madqn.core.caching import cache_folder
 from madqn.core.errors import InputError
-from madqn.core.jit import SHARED_SOURCES
 from madqn.core.trees import leaves, map_leaves
 
 Repeat = Callable[[int], None]
@@ -26,6 +25,9 @@ Repeat = Callable[[int], None]
 
 _COMPILING_COSTS = 20_000
 """In eager steps of a small network. Both are mostly Python, so the ratio holds across machines."""
+_SHARED = [
+    f"core/{name}.py" for name in ("experience", "formulas", "simulator", "streams", "trees")
+]
 _STEPS_A_GRAPH = 10
 _CPU_OPTIONS = {
     "cpp.threads": 1,  # A second thread makes steps this small several times slower.
@@ -94,7 +96,7 @@ class Runner:
     def _package(self) -> Path:
         machine = (torch.__version__, platform.libc_ver(), llvmlite.binding.get_host_cpu_name())
         digest = hashlib.sha256(f"{self.step.signature}{machine}".encode()).hexdigest()[:24]
-        return cache_folder("deep/*.py", *SHARED_SOURCES) / f"{digest}.pt2"
+        return cache_folder("deep/*.py", *_SHARED) / f"{digest}.pt2"
 
     def _load(self) -> Repeat:
         """The step is built ahead of time, so later runs load it without importing the compiler."""

@@ -1,89 +1,115 @@
 """MAQL Algorithm 2: fitting the network to an MBUpdate's targets."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from madqn.core import streams
 from madqn.core.config import Config
-from madqn.core.trees import leaves
+from madqn.deep import queries
 from madqn.deep.adam import adam, descend
 from madqn.deep.network import Network, backward, forward
 from madqn.deep.newton import polished
-from madqn.deep.state import NetworkState
+from madqn.deep.state import NetworkState, Setup
+from madqn.deep.target import copy_online
 
 _BATCH = 1_024
-"""States in a minibatch, each with all of its actions."""
+"""Items in a minibatch, each with all of its actions."""
 _MOST_UPDATES = 2_000
 """Many targets get fewer passes, but always one."""
 _JACOBIAN_ENTRIES = 2**20
 _GOOD_FIT = 0.03
 
 
+class _Items(NamedTuple):
+    """[seeds, items] and [seeds, items, actions]: states in contexts, and their outputs to be."""
+
+    state: Tensor
+    context: Tensor
+    goals: Tensor
+    mask: Tensor
+
+
 def fit(
-    state: NetworkState, config: Config, states: Tensor, q: Tensor, targets: Tensor, mask: Tensor
+    state: NetworkState,
+    setup: Setup,
+    config: Config,
+    states: Tensor,
+    q: Tensor,
+    targets: Tensor,
+    mask: Tensor,
 ) -> None:
     """Fit the online network, whose values at `states` are `q`, and copy it to the target."""
-    online, walk, fitted = state.online, state.experience.walk, mask.flatten(1).any(1)
-    assert online.embedding is not None and state.stamps is not None
+    walk, fitted = state.experience.walk, mask.flatten(1).any(1)
     _rescale(state, q, targets, mask, fitted)
-    goals = state.units.output(targets).where(mask, 0).float()
+    goals, mask = (
+        state.units.output(targets).where(mask, 0).float().flatten(1, 2),
+        mask.flatten(1, 2),
+    )
 
-    # Each seed's own states come first, shuffled by its own stream.
-    wanted = mask.any(3).any(1)
-    luck = streams.draw(streams.moment(walk.key, -walk.step)[:, None], states)
+    # Each seed's own items come first, shuffled by its own stream.
+    contexts = torch.arange(q.shape[1], device=states.device)
+    lanes = (states * len(contexts) + contexts[:, None]).flatten()
+    luck = streams.draw(streams.moment(walk.key, -walk.step)[:, None], lanes)
+    wanted = mask.any(2)
     order = luck.where(wanted, streams.RANGE).argsort(dim=1, stable=True)[:, : wanted.sum(1).max()]
-    seeds = torch.arange(len(fitted), device=states.device)[:, None]
-    goals, mask = (part.transpose(1, 2)[seeds, order, 0] for part in (goals, mask))
-    rows = online.embedding[seeds, states[order]]
+    mine = (setup.seeds, order)
+    items = _Items(states[order % len(states)], order // len(states), goals[mine], mask[mine])
 
-    rows, left = _polished(online, rows, goals, mask, config.fit_newton)
-    # Adam is for networks too narrow for that. Elsewhere it does harm, by killing hidden units.
-    short = (left > _GOOD_FIT**2 * mask.sum((1, 2))) | (config.fit_newton == 0)
+    # Rows that contexts share cannot be solved for one at a time.
+    steps = 0 if setup.coupled else config.fit_newton
+    short = _polish(state.online, setup, items, steps) if steps else fitted
+    # Where those steps suffice, Adam only does harm: it kills hidden units.
     if config.fit_epochs and short.any():
-        mask = mask & short.view(-1, 1, 1)
-        rows = _descended(online, rows, goals, mask, config)
-        rows, _ = _polished(online, rows, goals, mask, config.fit_newton)
-    online.embedding[seeds, states[order]] = rows
-
-    for behind, ahead in zip(leaves(state.target.layers), leaves(online.layers), strict=True):
-        behind[fitted] = ahead[fitted]
-    state.stamps[fitted] = -(2**60)  # After so many soft updates, only the online rows are left.
+        items = items._replace(mask=items.mask & short.view(-1, 1, 1))
+        _descend(state.online, setup, items, config)
+        if steps:
+            _polish(state.online, setup, items, steps)
+    copy_online(state, fitted)
 
 
-def _polished(
-    online: Network, rows: Tensor, goals: Tensor, mask: Tensor, steps: int
-) -> tuple[Tensor, Tensor]:
-    length = max(_JACOBIAN_ENTRIES // (len(rows) * rows.shape[2] * goals.shape[2]), 1)
-    batches = zip(*(part.split(length, 1) for part in (rows, goals, mask)), strict=True)
-    moved, left = zip(*(polished(online, *batch, steps) for batch in batches), strict=True)
-    return torch.cat(moved, 1), torch.stack(left).sum(0)
+def _polish(online: Network, setup: Setup, items: _Items, steps: int) -> Tensor:
+    """Returns which seeds are still far from their goals."""
+    assert online.embedding is not None
+    seeds, _, actions = items.goals.shape
+    length = max(_JACOBIAN_ENTRIES // (seeds * actions * online.embedding.shape[2]), 1)
+    left = items.goals.new_zeros(seeds)
+    for state, _, goals, mask in zip(*(part.split(length, 1) for part in items), strict=True):
+        rows = (setup.seeds, state)
+        online.embedding[rows], squares = polished(
+            online, online.embedding[rows], goals, mask, steps
+        )
+        left += squares
+    return left > _GOOD_FIT**2 * items.mask.sum((1, 2))
 
 
-def _descended(
-    online: Network, rows: Tensor, goals: Tensor, mask: Tensor, config: Config
-) -> Tensor:
-    """Adam on the layers, in place, and on `rows`, with a rate that warms up and decays to 0."""
-    counts, spare = mask.any(2).sum(1), rows.shape[1]
+def _descend(online: Network, setup: Setup, items: _Items, config: Config) -> None:
+    """Adam over minibatches, at a rate that warms up and then decays to 0."""
+    assert online.embedding is not None
+    coupled, counts = setup.coupled, items.mask.any(2).sum(1)
     batches = ((counts + _BATCH - 1) // _BATCH).clamp(min=1)
     updates = batches * (_MOST_UPDATES // batches).clamp(1, config.fit_epochs) * (counts > 0)
-    rows, goals, mask = (
-        torch.nn.functional.pad(part, (0, 0, 0, 1)) for part in (rows, goals, mask)
-    )
-    seeds = torch.arange(len(rows), device=rows.device)[:, None]
-    places = torch.arange(min(_BATCH, spare), device=rows.device)
-    network = Network(online.layers, rows)
-    optimiser = adam(network)
+    places = torch.arange(min(_BATCH, int(counts.max())), device=counts.device)
+    optimiser, sums = adam(online), torch.zeros_like(online.embedding)
+    spare = sums.shape[1] - 1
     for update in range(int(updates.max())):
-        place = places * batches[:, None] + (update % batches)[:, None]
-        batch = (seeds, place.where(place < counts[:, None], spare))
-        values = forward(network, rows[batch])
-        gradient = Network(*backward(network, values, (values[-1] - goals[batch]) * mask[batch]))
+        if update == 0 or batches.max() > 1:
+            place = places * batches[:, None] + (update % batches)[:, None]
+            real = (place < counts[:, None])[..., None]
+            batch = _Items(*(part[setup.seeds, place * real[..., 0]] for part in items))
+            numbers = queries.row_numbers(coupled, batch.state, batch.context)
+            rows = (setup.seeds, numbers.where(queries.unsummed(coupled, real)[..., 0], spare))
+        values = forward(online, queries.summed(coupled, online.embedding[rows]))
+        error = (queries.by_action(coupled, values[-1]) - batch.goals) * (batch.mask & real)
+        layers, by_use = backward(online, values, queries.by_output(coupled, error))
+        assert by_use is not None
+        sums.index_put_(rows, queries.unsummed(coupled, by_use), accumulate=True)
+        gradient, sums[rows] = Network(layers, sums[rows]), 0
         decay = (1 + torch.cos(math.pi * update / updates.clamp(min=1))) / 2
         rate = config.fit_lr * min(1, (update + 1) / 5) * decay
-        descend(network, optimiser, gradient, batch, rate, update < updates)
-    return rows[:, :-1]
+        descend(online, optimiser, gradient, rows, rate, update < updates)
 
 
 def _rescale(state: NetworkState, q: Tensor, targets: Tensor, mask: Tensor, fitted: Tensor) -> None:

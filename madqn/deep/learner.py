@@ -1,19 +1,21 @@
 """Q as a neural network."""
 
+from functools import cached_property
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from madqn.core import streams
 from madqn.core.config import Config
 from madqn.core.experience import running
-from madqn.core.learner import NEVER, Learner, observation_shape
+from madqn.core.learner import NEVER, Learner
 from madqn.core.pricing import Pricing
 from madqn.core.problem import Problem
-from madqn.core.trees import as_tensors, leaves, map_leaves
-from madqn.deep import acting, fitting, network, step
-from madqn.deep.adam import adam
+from madqn.core.trees import as_arrays, leaves
+from madqn.deep import acting, fitting, queries, step
+from madqn.deep.building import initial_state, step_setup
 from madqn.deep.compilation import Runner, Step
-from madqn.deep.state import NetworkState, Setup, Tuning
+from madqn.planning.deciding import Budget, budget_of, spend_all
 
 _STEPS_BETWEEN_CHECKS = 10
 _VALUES_AT_ONCE = 2**16
@@ -26,8 +28,8 @@ class NetworkLearner(Learner):
         self, problem: Problem, config: Config, pricing: Pricing, device: torch.device
     ) -> None:
         super().__init__(problem, config, pricing, device)
-        self.state = self._initial_state()
-        self.setup = self._setup()
+        self.setup = step_setup(self)
+        self.state = initial_state(self, self.setup)
         self._runners = {
             learn: Runner(Step(step.step, self.state, self.setup, learn), config.compile)
             for learn in (True, False)
@@ -62,26 +64,40 @@ class NetworkLearner(Learner):
         self._take(1)
 
     def q_values(self, observations: Tensor) -> Tensor:
-        online, parts = self.state.online, []
-        for some in observations.split(max(_VALUES_AT_ONCE // self.config.seeds, 1)):
-            if online.embedding is None:
-                inputs = some.expand(self.config.seeds, -1, -1)
-            else:
-                inputs = online.embedding[:, some]
-            parts.append(network.forward(online, inputs)[-1])
-        return self.state.units.q(torch.cat(parts, 1).double())[:, None]
+        state, coupled, parts = self.state, self.setup.coupled, []
+        seeds, contexts = self.pricing.prices.shape[:2]
+        for some in observations.split(max(_VALUES_AT_ONCE // (seeds * contexts), 1)):
+            context = torch.arange(contexts, device=self.device).repeat_interleave(len(some))
+            some = some.expand(seeds, contexts, *some.shape).flatten(1, 2)
+            values = queries.ask(state.online, coupled, self.setup.seeds, some, context)
+            parts.append(values.unflatten(1, (contexts, -1)))
+        return self._with_known(state.units.q(torch.cat(parts, 2).double()), observations)
 
     def fit(self, states: Tensor, targets: Tensor, mask: Tensor) -> None:
-        state, config = self.state, self.config
-        q = self.q_values(states)
-        fitting.fit(state, config, states, q, targets, mask)
+        state, q = self.state, self.q_values(states)
+        if self.pricing.rule == "gittins":
+            mask = mask & (torch.arange(2, device=self.device) == 1)
+        fitting.fit(state, self.setup, self.config, states, q, targets, mask)
         if state.anchors is not None:
             fitted = mask.flatten(1).any(1)
-            anchors = targets.where(mask, torch.nan).float()
-            state.anchors[:, :, states] = anchors.where(
-                fitted.view(-1, 1, 1, 1), state.anchors[:, :, states]
-            )
+            anchors, old = targets.where(mask, torch.nan).float(), state.anchors[:, :, states]
+            state.anchors[:, :, states] = anchors.where(fitted.view(-1, 1, 1, 1), old)
             state.anchored_steps[fitted] = self.experience.walk.step[fitted]
+
+    def _spend(self) -> None:
+        """Solve each seed's knapsack on the CPU, for the next step to take."""
+        walk, states = self.experience.walk, len(self.pricing.state_types)
+        if self.rules.epsilon_end == 1 and not self.rules.epsilon_drop:
+            q = np.empty((len(walk.step), 0, 0, 0))  # Exploring has no use for values.
+        else:
+            q = as_arrays(self.q_values(torch.arange(states, device=self.device)).contiguous())
+        host = as_arrays(walk)
+        spend_all(q, self._budget, self.rules, host)
+        walk.action.copy_(torch.from_numpy(host.action))
+
+    @cached_property
+    def _budget(self) -> Budget:
+        return budget_of(self.problem, self.config, self.pricing)
 
     def _note_phases(self) -> None:
         self._phases = set((self.experience.walk.step % self.config.train_every).tolist())
@@ -89,64 +105,12 @@ class NetworkLearner(Learner):
 
     def _take(self, steps: int) -> None:
         """Skip the TD update at the steps where it is no seed's turn."""
-        if self.config.train_every == 1:
+        spending = self.pricing.rule == "lagrange"
+        if self.config.train_every == 1 and not spending:
             self._runners[True].repeat(steps)
             return
         for _ in range(steps):
+            if spending:
+                self._spend()
             self._calls += 1
             self._runners[-self._calls % self.config.train_every in self._phases].repeat(1)
-
-    def _initial_state(self) -> NetworkState:
-        problem, config, device = self.problem, self.config, self.device
-        states = problem.state_count
-        inputs = states or observation_shape(problem, config)[0]
-        keys = streams.keys(config.seed_range, stream=1).tolist()
-        online = network.initial(keys, inputs, bool(states), [*config.hidden, problem.action_count])
-        online = map_leaves(lambda weights: weights.to(device), online)
-        steps, scale = self.experience.walk.step, online.layers[0].bias.new_ones(config.seeds)
-        anchors = None
-        if states and config.anchored:
-            shape = (*self.pricing.prices.shape[:2], states, problem.action_count)
-            anchors = scale.new_full(shape, torch.nan)
-        return NetworkState(
-            self.experience,
-            self.pricing.prices,
-            online,
-            target=map_leaves(torch.clone, online),
-            stamps=steps.new_zeros(config.seeds, inputs + 1) if states else None,
-            units=network.Units(scale * config.value_scale, scale * 0),
-            adam=adam(online),
-            anchors=anchors,
-            anchored_steps=torch.zeros_like(steps),
-        )
-
-    def _setup(self) -> Setup:
-        problem, config = self.problem, self.config
-        arms = problem.arms.count
-        lanes = {
-            streams.EXPLORE: 1,
-            streams.TIE: problem.action_count,
-            streams.OUTCOME: arms,
-            streams.OUTCOME_ALIAS: arms,
-            streams.START: arms,
-            streams.START_ALIAS: arms,
-            streams.REPLAY: config.batch_size,
-            streams.CONTEXT: 0,
-        }
-        tuning = as_tensors(
-            Tuning(*(getattr(config, name) for name in Tuning._fields)), self.device
-        )
-        return Setup(
-            as_tensors(self.rules, self.device),
-            map_leaves(lambda knob: knob.float() if knob.is_floating_point() else knob, tuning),
-            None if problem.make_env else as_tensors(problem.simulator, self.device),
-            seeds=torch.arange(config.seeds, device=self.device)[:, None],
-            lanes=torch.cat([first + torch.arange(n) for first, n in lanes.items()]).to(
-                self.device
-            ),
-            lane_counts=tuple(lanes.values()),
-            guided=config.guided,
-            double=config.double,
-            masked=config.action_mask
-            or bool(problem.outcomes and not problem.outcomes.legal.all()),
-        )

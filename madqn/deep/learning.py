@@ -1,106 +1,106 @@
-"""The second half of a step: a TD update from replay, and the soft update of the target."""
+"""The second half of a step: a TD update from replay, and the slow update of the indices."""
 
 import torch
 from torch import Tensor
 
 from madqn.core import streams
 from madqn.core.experience import Replay
-from madqn.core.formulas import bellman_target
+from madqn.core.formulas import bellman_target, price_rate
 from madqn.core.trees import leaves, map_leaves
+from madqn.deep import queries
 from madqn.deep.acting import only_legal
-from madqn.deep.adam import Rows, descend
+from madqn.deep.adam import descend
 from madqn.deep.network import Network, backward, forward, product
-from madqn.deep.state import Draws, NetworkState, Setup
+from madqn.deep.state import Coupled, Draws, NetworkState, Setup
+from madqn.deep.target import ask_target, catch_up
 
 
 def td_update(state: NetworkState, setup: Setup, draws: Draws, active: Tensor) -> None:
     """MAQL Algorithm 3's gradient step, for the seeds whose turn it is."""
-    walk, replay, tuning = state.experience.walk, state.experience.replay, setup.tuning
+    walk, replay, _, _ = state.experience
+    tuning, coupled = setup.tuning, setup.coupled
     due = active & (walk.step > tuning.learning_starts) & (walk.step % tuning.train_every == 0)
-    capacity = replay.reward.shape[1] - 1
+    capacity, width = replay.reward.shape[1] - 1, replay.reward.shape[2]
     steps = walk.step[:, None]
-    age = streams.below(draws.replay, steps.clamp(max=capacity))
-    taken_at = (steps - 1 - age).clamp(min=0)
-    batch = Replay(*(column[setup.seeds, taken_at % capacity, 0] for column in replay))
+    drawn = streams.below(draws.replay, steps.clamp(max=capacity) * width)
+    taken_at = (steps - 1 - drawn // width).clamp(min=0)
+    place = (setup.seeds, taken_at % capacity, drawn % width)
+    batch = Replay(*(column[place] for column in replay))
+    context = torch.zeros_like(drawn)
+    if coupled:
+        context = streams.below(
+            draws.context, coupled.counts[coupled.state_types[batch.observation]]
+        )
 
-    target = _td_target(state, setup, batch)
+    target = _td_target(state, setup, batch, context)
     if state.anchors is not None:
-        anchor = state.anchors[setup.seeds, 0, batch.observation, batch.action]
-        planned = (taken_at < state.anchored_steps[:, None]) & ~anchor.isnan()
-        target = anchor.where(planned, target)
-
-    online, rows = state.online, (setup.seeds, batch.observation)
-    values = forward(
-        online, batch.observation if online.embedding is None else online.embedding[rows]
-    )
-    chosen = batch.action[..., None]
-    error = values[-1].gather(2, chosen)[..., 0] - state.units.output(target)
-    pull = error if tuning.huber is None else error.clamp(-tuning.huber, tuning.huber)
-    is_chosen = chosen == torch.arange(values[-1].shape[2], device=chosen.device)
-    layers, by_use = backward(online, values, (pull * (1 / pull.shape[1]))[..., None] * is_chosen)
-
-    gradient = Network(layers, None)
-    if by_use is not None:
-        same = rows[1][:, :, None] == rows[1][:, None]
-        gradient = Network(layers, product(same.float(), by_use))
-        _catch_up(state, setup, rows, due)
-    if tuning.max_grad_norm is not None:
-        gradient = _clipped(gradient, Network(layers, by_use), tuning.max_grad_norm)
-    descend(online, state.adam, gradient, rows, tuning.lr, due)
-
+        anchor = state.anchors[setup.seeds, context, batch.observation, batch.action]
+        target = anchor.where((taken_at < state.anchored_steps[:, None]) & ~anchor.isnan(), target)
+    error = _descend(state, setup, batch, context, target, due)
     walk.loss.add_((error * state.units.scale[:, None]).double().square().sum(1) * due)
     walk.updates.add_(due * error.shape[1])
 
-
-def soft_update(state: NetworkState, setup: Setup, active: Tensor) -> None:
-    due = active & (state.experience.walk.step % setup.tuning.target_every == 0)
-    share = (setup.tuning.tau * due)[:, None, None]
-    for target, online in zip(
-        leaves(state.target.layers), leaves(state.online.layers), strict=True
-    ):
-        target += share * (online - target)
+    if coupled and coupled.rule != "lagrange":
+        turn = due & (walk.step % setup.rules.price_every < tuning.train_every)
+        _move_prices(state, setup, coupled, coupled.state_types[batch.observation], context, turn)
 
 
-def _td_target(state: NetworkState, setup: Setup, batch: Replay) -> Tensor:
-    observation, embedding = batch.next_observation, state.online.embedding
-    rows, embedded = (setup.seeds, observation), embedding is not None
-    inputs = _target_rows(state, setup, rows) if embedded else observation
-    ahead = forward(state.target, inputs)[-1]
+def _td_target(state: NetworkState, setup: Setup, batch: Replay, context: Tensor) -> Tensor:
+    observation, coupled = batch.next_observation, setup.coupled
+    ahead = ask_target(state, setup, observation, context)
     if setup.double:
-        inputs = observation if embedding is None else embedding[rows]
-        ranking = only_legal(forward(state.online, inputs)[-1], observation, state, setup)
-        best = ahead.gather(2, ranking.argmax(2, keepdim=True))[..., 0]
+        ranking = queries.ask(state.online, coupled, setup.seeds, observation, context)
     else:
-        best = only_legal(ahead, observation, state, setup).amax(2)
-    discount = setup.rules.gamma * ~batch.terminated
-    return bellman_target(batch.reward, 0.0, discount, state.units.q(best)).to(torch.float32)
+        ranking = ahead
+    if coupled and coupled.rule == "gittins":
+        best = ahead[..., 1]
+    else:
+        chosen = only_legal(ranking, observation, state, setup).argmax(2, keepdim=True)
+        best = ahead.gather(2, chosen)[..., 0]
+    best, charge = state.units.q(best), torch.zeros_like(batch.reward)
+    if coupled:
+        kind = coupled.state_types[observation]
+        price = state.prices[setup.seeds, context, kind]
+        charge = price * coupled.cost[kind, batch.action]
+        if coupled.rule == "gittins":
+            best = best.maximum(price)
+        if coupled.relative:
+            own = state.units.q(
+                ask_target(state, setup, coupled.references[context, kind], context)
+            )
+            charge = charge + (own[..., 0] + own[..., 1]) * 0.5
+    return bellman_target(batch.reward, charge, setup.rules.gamma * ~batch.terminated, best).float()
 
 
-def _soft_updates(state: NetworkState, setup: Setup) -> Tensor:
-    """[seeds, 1]: how many came before this step's."""
-    return (state.experience.walk.step[:, None] - 1).clamp(min=0) // setup.tuning.target_every
+def _descend(
+    state: NetworkState, setup: Setup, batch: Replay, context: Tensor, target: Tensor, due: Tensor
+) -> Tensor:
+    """One step of Adam towards `target`. Returns the errors, in the network's units."""
+    online, tuning, coupled = state.online, setup.tuning, setup.coupled
+    rows, inputs = (
+        (setup.seeds, queries.row_numbers(coupled, batch.observation, context)),
+        batch.observation,
+    )
+    if online.embedding is not None:
+        inputs = queries.summed(coupled, online.embedding[rows])
+    values, chosen = forward(online, inputs), batch.action[..., None]
+    error = queries.by_action(coupled, values[-1]).gather(2, chosen)[..., 0] - state.units.output(
+        target
+    )
+    pull = error if tuning.huber is None else error.clamp(-tuning.huber, tuning.huber)
+    is_chosen = chosen == torch.arange(setup.actions, device=chosen.device)
+    slope = (pull * (1 / pull.shape[1]))[..., None] * is_chosen
+    layers, by_use = backward(online, values, queries.by_output(coupled, slope))
 
-
-def _target_rows(state: NetworkState, setup: Setup, rows: Rows) -> Tensor:
-    """Rows of the target's embedding, brought up to date.
-
-    An online row is constant between the batches that use it, so the soft updates that its target
-    row missed have a closed form. That keeps the cost of a step free of the number of states.
-    """
-    online, target = state.online.embedding, state.target.embedding
-    assert online is not None and target is not None and state.stamps is not None
-    missed = (_soft_updates(state, setup) - state.stamps[rows]).clamp(min=0)
-    left = (1 - setup.tuning.tau.double()).pow(missed).to(torch.float32)
-    return online[rows] + left[..., None] * (target[rows] - online[rows])
-
-
-def _catch_up(state: NetworkState, setup: Setup, rows: Rows, due: Tensor) -> None:
-    """Store the target's rows before their online rows change."""
-    assert state.target.embedding is not None and state.stamps is not None
-    current = _target_rows(state, setup, rows)
-    written = (setup.seeds, rows[1].where(due[:, None], state.stamps.shape[1] - 1))
-    state.target.embedding[written] = current.masked_fill(~due[:, None, None], 0)
-    state.stamps[written] = _soft_updates(state, setup) * due[:, None]
+    gradient = Network(layers, None)
+    if by_use is not None:
+        by_use, same = queries.unsummed(coupled, by_use), rows[1][:, :, None] == rows[1][:, None]
+        gradient = Network(layers, product(same.float(), by_use))
+        catch_up(state, setup, rows, due)
+    if tuning.max_grad_norm is not None:
+        gradient = _clipped(gradient, Network(layers, by_use), tuning.max_grad_norm)
+    descend(online, state.adam, gradient, rows, tuning.lr, due)
+    return error
 
 
 def _clipped(gradient: Network, by_use: Network, limit: Tensor) -> Network:
@@ -109,3 +109,15 @@ def _clipped(gradient: Network, by_use: Network, limit: Tensor) -> Network:
     square = torch.stack([(a * b).sum((1, 2), dtype=torch.float64) for a, b in pairs]).sum(0)
     factor = (limit * square.float().clamp(min=1e-30).rsqrt()).clamp(max=1).view(-1, 1, 1)
     return map_leaves(factor.mul, gradient)
+
+
+def _move_prices(
+    state: NetworkState, setup: Setup, coupled: Coupled, kind: Tensor, context: Tensor, turn: Tensor
+) -> None:
+    """The talk's Eq. 10, for the reference states that the batch drew."""
+    reference, place = coupled.references[context, kind], (setup.seeds, context, kind)
+    q = state.units.q(queries.ask(state.online, coupled, setup.seeds, reference, context))
+    resting = state.prices[place] if coupled.rule == "gittins" else q[..., 0]
+    step = state.experience.walk.step.clamp(min=1).double()
+    rate = price_rate(step, step.log(), setup.rules.beta) * turn
+    state.prices[place] = state.prices[place] + rate[:, None] * (q[..., 1] - resting)

@@ -52,13 +52,10 @@ def initial(keys: Sequence[int], inputs: int, embed: bool, sizes: Sequence[int])
         return values
 
     layers = [
-        Layer(uniform(outputs, width, K["gain"] * width**-0.5), uniform(1, outputs, width**-0.5))
+        Layer(uniform(outputs, width, width**-0.5), uniform(1, outputs, width**-0.5))
         for width, outputs in pairwise(sizes if embed else [inputs, *sizes])
     ]
-    return Network(tuple(layers), uniform(inputs + 1, sizes[0], K["emb"]) if embed else None)
-
-
-K = dict(gain=1.0, emb=0.5, embed_lr=1.0)
+    return Network(tuple(layers), uniform(inputs + 1, sizes[0], 0.5) if embed else None)
 
 
 def forward(network: Network, inputs: Tensor) -> list[Tensor]:

@@ -37,17 +37,33 @@ class Tuning(NamedTuple):
     max_grad_norm: Tensor | None
 
 
+class Coupled(NamedTuple):
+    """What the step needs of the pricing, on a problem with arms."""
+
+    rule: str
+    relative: bool
+    active: int
+    cost: Tensor
+    state_types: Tensor
+    references: Tensor
+    counts: Tensor
+    basis: Tensor | None
+    """[features, actions]: how a continuous action enters the network."""
+
+
 class Setup(NamedTuple):
     """What stays the same through a run."""
 
     rules: Rules
     tuning: Tuning
     simulator: Simulator | None
+    coupled: Coupled | None
     seeds: Tensor
     """[seeds, 1]: 0, 1, 2 and so on, to index with."""
     lanes: Tensor
     """The lanes of all the draws of a step, in the order of `Draws`."""
     lane_counts: tuple[int, ...]
+    actions: int
     guided: bool
     double: bool
     masked: bool

@@ -3,11 +3,14 @@
 So the same function runs eagerly, compiled, and inside a CUDA graph.
 """
 
+from torch import Tensor
+
 from madqn.core import streams
 from madqn.core.experience import running
-from madqn.deep.acting import choose, move, remember
-from madqn.deep.learning import soft_update, td_update
+from madqn.deep.acting import choose, move, remember, top_arms
+from madqn.deep.learning import td_update
 from madqn.deep.state import Draws, NetworkState, Setup
+from madqn.deep.target import soft_update
 
 
 def step(state: NetworkState, setup: Setup, learn: bool) -> None:
@@ -15,7 +18,7 @@ def step(state: NetworkState, setup: Setup, learn: bool) -> None:
     walk = state.experience.walk
     active, draws = running(walk), draw(state, setup)
     if setup.simulator:
-        action = choose(state, setup, draws)
+        action = _actions(state, setup, draws)
         arrival = move(walk, action, setup.simulator, setup, draws)
     else:
         action, arrival = walk.action, state.experience.arrival
@@ -25,6 +28,14 @@ def step(state: NetworkState, setup: Setup, learn: bool) -> None:
     soft_update(state, setup, active)
     if not setup.simulator:
         walk.action.copy_(choose(state, setup, draw(state, setup)))
+
+
+def _actions(state: NetworkState, setup: Setup, draws: Draws) -> Tensor:
+    if setup.coupled is None:
+        return choose(state, setup, draws)
+    if setup.coupled.rule == "lagrange":
+        return state.experience.walk.action  # The knapsack has no fixed shape, so Numba solved it.
+    return top_arms(state, setup, setup.coupled, draws)
 
 
 def draw(state: NetworkState, setup: Setup) -> Draws:

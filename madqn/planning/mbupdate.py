@@ -37,7 +37,7 @@ def backup(q: Tensor, model: MDP, pricing: Pricing, gamma: float) -> Tensor:
     """One synchronous sweep of MAQL Eq. 3, 6 or 9. Pairs that were never visited keep their Q."""
     ahead = model.expect(model.best(q))
     target = bellman_target(model.rewards[:, None], pricing.charges(), gamma, ahead)
-    if gamma == 1 and pricing.indexed:
+    if pricing.is_relative(gamma):
         target = target - pricing.baseline(q)
     return target.where(model.visited[:, None], q)
 

@@ -23,7 +23,7 @@ class PrioritisedSweeping:
     seen_states_only = True
 
     def __call__(self, q: Tensor, model: MDP, pricing: Pricing, gamma: float) -> Targets:
-        if gamma == 1 and pricing.indexed:
+        if pricing.is_relative(gamma):
             raise InputError("Prioritised sweeping needs a gamma below 1 for indices.")
         values = model.best(q).cpu().contiguous()
         targets = backup(q, model, pricing, gamma).cpu().contiguous()

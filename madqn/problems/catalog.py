@@ -11,6 +11,7 @@ from madqn.core.mdp import MDP
 from madqn.core.problem import Problem
 from madqn.problems import adapter
 from madqn.problems.builtin import BUILDERS, built_in
+from madqn.problems.options import build
 
 _FILE_ENDINGS = (".npz", ".csv", ".tsv", ".txt", ".parquet")
 
@@ -50,6 +51,12 @@ def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False
 
 
 def _read(path: Path, options: Mapping[str, Any]) -> Problem:
-    from madqn.problems import files  # pandas is slow to import
+    from madqn.problems import arm_files, files  # pandas is slow to import
 
-    return files.read_mdp(path)
+    if arm_files.holds_arms(path):
+        return arm_files.read_arms(path, options)
+
+    def problem(start: str | int | None = None) -> Problem:
+        return files.read_mdp(path, start)
+
+    return build(str(path), problem, options)

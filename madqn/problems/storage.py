@@ -56,12 +56,9 @@ def unpack(
     problem = Problem(
         observations=Codec.described(description["observations"]),
         actions=Codec.described(description["actions"]),
-        arms=Arms(**part("arms.")),
+        arms=Arms(**_tupled(part("arms."))),
         outcomes=Outcomes(**part("outcomes.")) if part("outcomes.") else None,
-        **{
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in details.items()
-        },
+        **_tupled(details),
     )
     _require_consistent(problem)
     return (
@@ -69,6 +66,12 @@ def unpack(
         if description["stepped"]
         else problem
     )
+
+
+def _tupled(values: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: tuple(value) if isinstance(value, list) else value for name, value in values.items()
+    }
 
 
 def _remade(saved: Problem, config: Config, env: Any) -> Callable[[], gymnasium.Env]:

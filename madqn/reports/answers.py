@@ -43,6 +43,26 @@ def of_mdp(problem: Problem, gamma: float, tolerance: float) -> Answer:
     return answer, f"{heading}\n\n{shortened([['state', 'action', 'value'], *rows])}"
 
 
+def of_arms(problem: Problem, gamma: float) -> Answer:
+    from madqn.planning.arms_oracle import ArmsOracle
+
+    answer = {"gamma": gamma} | ArmsOracle(problem, gamma).report()
+    numbers = [
+        [name, value]
+        for name, value in answer.items()
+        if isinstance(value, float) and (value or name != "value_half_width")
+    ]
+    text = table(numbers)
+    if "not_indexable" in answer:
+        return answer, f"{text}\n\n{answer['not_indexable']['message']}"
+    name, key = ("index", "exact_indices") if problem.arms.is_bandit else ("mean effort", "effort")
+    rows = [
+        [state_name(problem, at), "" if value is None else value]
+        for at, value in enumerate(answer[key])
+    ]
+    return answer, f"{text}\n\n{shortened([['state', name], *rows])}"
+
+
 def shortened(rows: list[list[Any]]) -> str:
     more = "\n... (--json has them all)" if len(rows) > _MOST_ROWS + 1 else ""
     return table(rows[: _MOST_ROWS + 1]) + more

@@ -8,7 +8,7 @@ import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
 from madqn.reports import figures, plots
-from madqn.reports.curves import TITLES
+from madqn.reports.curves import TITLES, index_columns
 from madqn.training.judges import Measures
 from madqn.training.presets import as_json
 from madqn.training.trainer import Snapshot, Trainer
@@ -46,6 +46,10 @@ class Board:
             # Up to here, every seed that is still running has written its rows.
             self._scalars(snapshot.steps[~snapshot.finished].min(initial=2**62) - 1)
 
+    def _tags(self) -> dict[str, str]:
+        columns = next(iter(self._latest.values()))
+        return _TAGS | {name: f"indices/{name}" for name in index_columns(columns)}
+
     def show_pictures(self) -> None:
         step = int(self.trainer.clocks[0].max())
         for name, draw in (
@@ -71,6 +75,6 @@ class Board:
         self._waiting = [row for row in self._waiting if row["step"] > until]
         for step, rows in groupby(ready, itemgetter("step")):
             self._latest |= {row["seed"]: self._latest.get(row["seed"], {}) | row for row in rows}
-            for name, tag in _TAGS.items():
+            for name, tag in self._tags().items():
                 if values := [row[name] for row in self._latest.values() if name in row]:
                     self.writer.add_scalar(tag, np.mean(values), step)

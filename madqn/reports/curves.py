@@ -1,5 +1,6 @@
 """Rows of metrics as curves over seeds."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from madqn.core.intervals import half_width
 
 TITLES = {
     "score": "Score (0: random, 1: optimal)",
+    "gap_closed": "Gap closed (0: random, 1: true model)",
     "return": "Return of the greedy policy",
     "value": "Value of the greedy policy",
     "success_rate": "Success rate",
@@ -57,3 +59,9 @@ def curve(rows: Iterable[Mapping[str, Any]], metric: str, against: str = "step")
     return Curve(
         steps, np.stack([values[own.searchsorted(steps, "right") - 1] for own, values in series])
     )
+
+
+def index_columns(names: Iterable[str]) -> dict[str, int]:
+    """The columns that hold a learned index, and the state of each."""
+    found = (re.fullmatch(r"index_(\d+)", name) for name in names)
+    return {match[0]: int(match[1]) for match in found if match}

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from madqn.reports import plots
+from madqn.reports.arm_figures import effort_by_state, indices_by_state, indices_over_time
 from madqn.reports.curves import TITLES, curve
 from madqn.training.judges import all_q_values
 from madqn.training.trainer import Trainer
@@ -41,15 +42,19 @@ def report(trainer: Trainer) -> Figure:
 
 def pictures(trainer: Trainer) -> dict[str, Picture]:
     """What there is to show beyond the curves."""
-    problem = trainer.problem
-    if problem.grid:
-        title = f"Learned value and policy, seed {trainer.config.seed}"
-        return {
-            "value_and_policy": lambda axes: plots.grid_map(
-                axes, problem, all_q_values(trainer.learner)[0, 0], title
-            )
-        }
-    return {}
+    drawings = {}
+    if trainer.problem.grid:
+        drawings = {"value_and_policy": _grid}
+    elif trainer.problem.arms.is_bandit and trainer.history:
+        drawings = {"indices_over_time": indices_over_time, "indices": indices_by_state}
+    elif trainer.problem.arms.coupling == "budget":
+        drawings = {"effort": effort_by_state}
+    return {name: partial(draw, trainer) for name, draw in drawings.items()}
+
+
+def _grid(trainer: Trainer, axes: Axes) -> None:
+    title = f"Learned value and policy, seed {trainer.config.seed}"
+    plots.grid_map(axes, trainer.problem, all_q_values(trainer.learner)[0, 0], title)
 
 
 def _metric(trainer: Trainer, name: str, axes: Axes) -> None:
@@ -57,6 +62,8 @@ def _metric(trainer: Trainer, name: str, axes: Axes) -> None:
     plots.band(axes, line)
     if name == "loss" and (line.values > 0).all():
         axes.set_yscale("log")
+    if name == "budget_used":
+        axes.axhline(trainer.problem.arms.budget, color="0.3", lw=1, ls="--")
     if name == "q_bias":
         axes.axhline(0, color="grey", lw=1)
     if name == "value" and (levels := [key for key in _LEVELS if key in trainer.judge.constants]):

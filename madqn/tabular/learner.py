@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,9 @@ from madqn.core.learner import Learner
 from madqn.core.pricing import Pricing
 from madqn.core.problem import Problem
 from madqn.core.trees import as_arrays
-from madqn.tabular import kernels
+from madqn.planning.deciding import budget_of
+from madqn.tabular import arms, episodes
+from madqn.tabular.updates import Rate, Table
 
 
 class TableState(NamedTuple):
@@ -29,19 +32,28 @@ class TableLearner(Learner):
         shape = (*pricing.prices.shape[:2], problem.state_count, problem.action_count)
         self.state = TableState(self.experience, pricing.prices.new_zeros(shape), pricing.prices)
         self._arrays = as_arrays(self.experience)
-        dyna_updates = config.dyna_updates if config.algo == "dyna" else 0
-        self._table = kernels.Table(
-            self.state.q.numpy(), _rate(config), self.rules, config.guided, dyna_updates
-        )
+        self._habits = episodes.Habits(config.guided, config.dyna_updates * (config.algo == "dyna"))
+        tensors = (self.state.q, pricing.prices, pricing.cost, pricing.references, pricing.counts)
+        relative = pricing.is_relative(config.discount)
+        self._table = Table(*as_arrays(tensors), relative, _rate(config), self.rules)
 
     def simulate(self) -> None:
-        kernels.simulate(self._table, self._arrays, self.problem.simulator)
+        problem, rule = self.problem, self.pricing.rule
+        if rule == "none":
+            episodes.simulate(self._table, self._habits, self._arrays, problem.simulator)
+        elif rule == "lagrange":
+            budget = budget_of(problem, self.config, self.pricing)
+            arms.play_budget(self._table, self._arrays, problem.simulator, budget)
+        else:
+            bandit = (problem.arms.types, int(problem.arms.budget), rule == "gittins")
+            scratch = np.empty(len(self.pricing.state_types))
+            arms.play_indices(self._table, self._arrays, problem.simulator, *bandit, scratch)
 
     def choose(self) -> None:
-        kernels.absorb_and_choose(self._table, self._arrays, False)
+        episodes.absorb_and_choose(self._table, self._habits, self._arrays, False)
 
     def absorb(self) -> None:
-        kernels.absorb_and_choose(self._table, self._arrays, True)
+        episodes.absorb_and_choose(self._table, self._habits, self._arrays, True)
 
     def q_values(self, observations: Tensor) -> Tensor:
         return self._with_known(self.state.q[:, :, observations], observations)
@@ -50,11 +62,11 @@ class TableLearner(Learner):
         self.state.q[:, :, states] = targets.where(mask, self.state.q[:, :, states])
 
 
-def _rate(config: Config) -> kernels.Rate:
+def _rate(config: Config) -> Rate:
     horizon, stair, power = {
         "constant": (0, 1, 0.0),
         "polynomial": (0, 1, config.power),
         "horizon": (config.horizon, 1, 1.0),
         "staircase": (0, config.horizon, 1.0),
     }[config.rate]
-    return kernels.Rate(config.alpha, horizon, stair, power, config.clock == "local")
+    return Rate(config.alpha, horizon, stair, power, config.clock == "local")

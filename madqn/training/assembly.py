@@ -16,6 +16,7 @@ from madqn.core.pricing import RULES, Pricing
 from madqn.core.problem import Problem
 from madqn.core.trees import as_tensors
 from madqn.deep.learner import NetworkLearner
+from madqn.planning.dual import price_grid
 from madqn.tabular.learner import TableLearner
 
 _GPU_WORK = 500_000
@@ -60,19 +61,25 @@ def _prices(problem: Problem, config: Config) -> np.ndarray:
     """The first price of each context."""
     if problem.arms.coupling == "none":
         return np.zeros(1)
-    return np.zeros(problem.arms.sizes.max())
+    if problem.arms.is_bandit:
+        return np.zeros(problem.arms.sizes.max())
+    assert problem.outcomes is not None
+    # The range of rewards is part of the problem's statement, as its costs and budget are.
+    span = float(np.ptp(problem.outcomes.reward)) or 1.0
+    return price_grid(problem.arms, config.discount, span, config.price_levels)
 
 
 def _pricing(problem: Problem, config: Config, prices: np.ndarray, device: torch.device) -> Pricing:
     arms, rule = problem.arms, RULES[problem.arms.coupling]
-    cost = (
-        np.tile([-1.0, 0.0], (len(arms.sizes), 1)) if rule in ("gittins", "whittle") else arms.cost
-    )
+    cost = np.tile([-1.0, 0.0], (len(arms.sizes), 1)) if arms.is_bandit else arms.cost
     references = arms.first_states[:-1] + np.minimum(
         np.arange(len(prices))[:, None], arms.sizes - 1
     )
+    counts = arms.sizes if arms.is_bandit else np.full(len(arms.sizes), len(prices))
     prices = np.tile(prices[:, None], (config.seeds, 1, len(arms.sizes)))
-    return Pricing(rule, *as_tensors((prices, cost, arms.state_types, references), device), arms)
+    return Pricing(
+        rule, *as_tensors((prices, cost, arms.state_types, references, counts), device), arms
+    )
 
 
 def _weights(problem: Problem, config: Config) -> int:

@@ -11,6 +11,7 @@ from madqn.core.config import Config
 from madqn.core.empirical import EmpiricalModel, Estimate
 from madqn.core.errors import InputError
 from madqn.core.learner import Learner
+from madqn.planning.arm_solving import SolveArms
 from madqn.planning.exploration import sample_outlook
 from madqn.planning.mbupdate import MBUpdate, Sweeps, Targets
 from madqn.planning.prioritised import PrioritisedSweeping
@@ -23,7 +24,7 @@ def named_update(config: Config) -> MBUpdate:
     """The MBUpdate that the config names. A name of the form module:name is imported."""
     match config.mb_update:
         case "solve":
-            return Solve(config.tolerance)
+            return (Solve if config.algorithm.coupling == "none" else SolveArms)(config.tolerance)
         case "sweeps":
             return Sweeps(config.k)
         case "prioritised" | "prioritized":

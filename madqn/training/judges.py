@@ -96,7 +96,8 @@ class ExactJudge:
         chosen = policy[:, None] == np.arange(self.outcomes.actions)
         chain, kept = policies.following(self.outcomes, chosen)
         value = policies.start_value(chain, self.gamma)
-        measures = {"value": value} | score(value, **self.constants)
+        random, best = self.constants["random_value"], self.constants["optimal_value"]
+        measures = {"value": value} | share_of_gap("score", value, random, best)
         success = self.outcomes.success
         if np.diff(chain.offsets)[chain.live].sum() * limit <= _MOST_EXACT_WORK:
             total, successes = policies.exact_episodes(chain, success[kept], limit)
@@ -114,11 +115,10 @@ class ExactJudge:
         return measures
 
 
-def score(value: float, optimal_value: float, random_value: float) -> Measures:
+def share_of_gap(name: str, value: float, random: float, best: float) -> Measures:
     """Absent where acting at random is as good as anything, or infinitely bad."""
-    gap = optimal_value - random_value
-    meaningful = 1e-7 * abs(optimal_value) < gap < np.inf
-    return {"score": (value - random_value) / gap} if meaningful else {}
+    gap = best - random
+    return {name: (value - random) / gap} if 1e-7 * abs(best) < gap < np.inf else {}
 
 
 class SampledJudge:

@@ -8,6 +8,9 @@ import torch
 
 from madqn.core.config import Config
 from madqn.core.errors import InputError
+from madqn.planning.choices import top_arms
+from madqn.planning.deciding import budget_of
+from madqn.planning.dual import decide
 from madqn.problems.stepper import legal_actions
 from madqn.training.assembly import tuned_torch
 from madqn.training.judges import Measures, all_q_values
@@ -50,11 +53,17 @@ class Run:
                 q = self._q_at(observations, np.ones(learner.problem.action_count))
         return q[:, 0] if learner.pricing.rule == "none" else q
 
+    def indices(self) -> np.ndarray:
+        """[seeds, states]: the learned Gittins or Whittle indices."""
+        if not self.trainer.learner.pricing.indexed:
+            raise InputError(f"{self.config.algo} learns no indices.")
+        return self.trainer.learner.pricing.indices(self.config.discount).numpy(force=True)
+
     def evaluate(self) -> Measures:
         """Each measure of the greedy policy as a list over the seeds, and the problem's constants."""
         trainer = self.trainer
         with tuned_torch():
-            judged = trainer.judge(range(self.config.seeds), final=True)
+            judged = trainer.measure(list(range(self.config.seeds)), final=True)
         steps, episodes = trainer.clocks
         counts = {"seeds": list(self.config.seed_range), "steps": steps.tolist()}
         if trainer.problem.time_limit:
@@ -65,9 +74,14 @@ class Run:
         return counts | by_seed | trainer.judge.constants
 
     def act(self, observation: Any, seed: int | None = None, action_mask: Any = None) -> Any:
-        """The greedy action of one seed (by default the first), as the environment takes it."""
+        """The greedy action of one seed (by default the first), as the environment takes it.
+
+        For arms, the observation is each arm's state within its type, and so is the action a list.
+        """
         problem, atlas = self.trainer.problem, self.trainer.learner.experience.atlas
         position = self._position(seed)
+        if problem.arms.coupling != "none":
+            return self._act_on_arms(observation, position)
         if action_mask is not None:
             legal = legal_actions(action_mask, problem)
         elif atlas:
@@ -80,6 +94,24 @@ class Run:
             legal = np.ones(problem.action_count, bool)
         q = self._q_at([observation], legal)[position, 0, 0]
         return problem.actions.decode(int(np.where(legal, q, -np.inf).argmax()))
+
+    def _act_on_arms(self, observation: Any, position: int) -> np.ndarray:
+        learner, arms = self.trainer.learner, self.trainer.problem.arms
+        own, sizes = np.asarray(observation), arms.sizes[arms.types]
+        if (
+            own.shape != sizes.shape
+            or own.dtype.kind not in "iu"
+            or ((own < 0) | (own >= sizes)).any()
+        ):
+            raise InputError(f"The observation needs one state for each of the {arms.count} arms.")
+        states, actions = arms.first_states[arms.types] + own.astype(np.int64), np.zeros_like(sizes)
+        if arms.is_bandit:
+            top_arms(self.indices()[position], states, int(arms.budget), 0, actions)
+        else:
+            prices, *terms, add_back = budget_of(learner.problem, self.config, learner.pricing)
+            q = np.ascontiguousarray(all_q_values(learner)[position])
+            decide(q, prices[position], states, *terms, self.config.discount, add_back, actions)
+        return actions
 
     def _position(self, seed: int | None) -> int:
         seeds = self.config.seed_range

@@ -24,6 +24,9 @@ _SECONDS_A_CHUNK = 0.25
 """How long the learner runs before Python looks again. Chunks do not change what is learned."""
 
 
+_MOST_INDEX_COLUMNS = 12
+
+
 class Ledger(NamedTuple):
     """The trainer's own counts, one entry a seed."""
 
@@ -60,9 +63,14 @@ class Trainer:
         self.played: list[list[int]] = [[] for _ in config.seed_range]
         """Where Python steps the environments, the actions of each unfinished episode."""
         self._chunk = 1
+        self._final: dict[tuple[int, int], Measures] = {}
 
     @cached_property
     def judge(self) -> Judge:
+        if self.problem.arms.coupling != "none":
+            from madqn.training.arms_judge import ArmsJudge  # SciPy is slow to import
+
+            return ArmsJudge(self.learner)
         return ExactJudge(self.learner) if self.problem.outcomes else SampledJudge(self.learner)
 
     @property
@@ -76,6 +84,17 @@ class Trainer:
         if self.problem.make_env:
             _ = self._driver
         _ = self.judge.constants
+
+    def measure(self, seeds: list[int], final: bool) -> list[Measures]:
+        """Final measures take long, so those of the last row serve again while the step stands."""
+        if not final:
+            return self.judge(seeds, final)
+        keys = [(seed, int(self.learner.experience.walk.step[seed])) for seed in seeds]
+        if missing := [key for key in keys if key not in self._final]:
+            self._final.update(
+                zip(missing, self.judge([seed for seed, _ in missing], final), strict=True)
+            )
+        return [self._final[key] for key in keys]
 
     def snapshots(self, update: MBUpdate | None) -> Iterator[Snapshot]:
         """Train to the length in the config."""
@@ -170,7 +189,7 @@ class Trainer:
             (True, finished),
         ):
             if seeds := np.flatnonzero(fresh & wanted).tolist():
-                judged = zip(seeds, self.judge(seeds, final), strict=True)
+                judged = zip(seeds, self.measure(seeds, final), strict=True)
                 rows += [self._since_last_row(seed, measures) for seed, measures in judged]
         self.history += rows
         return rows
@@ -178,7 +197,8 @@ class Trainer:
     def _since_last_row(self, seed: int, measures: Measures) -> Measures:
         walk, _, _, atlas = self.learner.experience
         ledger, step, episode = self.ledger, int(walk.step[seed]), int(walk.episode[seed])
-        row = {"seed": self.config.seed + seed, "step": step, "episode": episode, **measures}
+        row = {"seed": self.config.seed + seed, "step": step, "episode": episode}
+        row |= _columns(measures)
         if self.problem.time_limit:
             name, earned = "train_return", float(walk.earned[seed])
             count = episode - ledger.reported_episode[seed]
@@ -199,5 +219,15 @@ class Trainer:
     @cached_property
     def _reachable_pairs(self) -> int:
         if outcomes := self.problem.outcomes:
-            return int(outcomes.legal[outcomes.live].sum())
+            learned = slice(int(self.problem.arms.coupling == "rested"), None)
+            return int(outcomes.legal[outcomes.live, learned].sum())
         return (self.problem.state_count or 0) * self.problem.action_count
+
+
+def _columns(measures: Measures) -> Measures:
+    """The single numbers, and the indices of a few states that are spread over their range."""
+    columns = {name: value for name, value in measures.items() if not isinstance(value, list)}
+    if indices := measures.get("indices"):
+        states = np.linspace(0, len(indices) - 1, min(len(indices), _MOST_INDEX_COLUMNS))
+        columns |= {f"index_{state}": indices[state] for state in states.round().astype(int)}
+    return columns
