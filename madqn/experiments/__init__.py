@@ -1,0 +1,1 @@
+"""Many runs at once: their statistics, comparisons between them, and sweeps of settings."""

@@ -1,0 +1,156 @@
+"""Runs on one problem, side by side."""
+
+import itertools
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from madqn.core.errors import InputError
+from madqn.experiments.identity import difference
+from madqn.experiments.metrics import Course, choose_metric, courses
+from madqn.experiments.records import Record
+from madqn.experiments.statistics import Estimate, median_estimate, probability_of_improvement
+
+FEW_SEEDS = 10
+"""With fewer, an interval can miss a kind of outcome that no seed has shown."""
+
+_log = logging.getLogger("madqn")
+
+
+class Comparison:
+    def __init__(
+        self,
+        records: Mapping[str, Record],
+        metric: str | None = None,
+        threshold: float | None = None,
+        at: int | None = None,
+    ) -> None:
+        _require_one_problem(records)
+        self.records = records
+        measured = [_measured(name, record) for name, record in records.items()]
+        self.metric = choose_metric(metric, set.intersection(*measured))
+        self.threshold = self.metric.threshold if threshold is None else threshold
+        if not math.isfinite(self.threshold or 0):
+            raise InputError(f"The threshold must be a finite number, not {threshold}.")
+        self.courses = {name: courses(each.history, self.metric) for name, each in records.items()}
+        self.step = _common_step([*itertools.chain(*self.courses.values())], at)
+        """Where the runs are compared: every seed of every run has come this far."""
+        _note_seeds(records)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """Every figure, as `madqn compare --json` prints it."""
+        values = {
+            name: [course.at(self.step) for course in own] for name, own in self.courses.items()
+        }
+        merits = {name: self.metric.merit(own) for name, own in values.items()}
+        return {
+            "metric": self.metric.name,
+            "higher_is_better": self.metric.sign > 0,
+            "step": self.step,
+            "threshold": self.threshold,
+            "runs": [self._of_run(name, own) for name, own in values.items()],
+            "probability_of_improvement": [
+                {"run": name, "over": other}
+                | _plain(probability_of_improvement(merits[name], merits[other]))
+                for name, other in itertools.permutations(values, 2)
+            ],
+        }
+
+    def _of_run(self, name: str, values: list[float]) -> dict[str, Any]:
+        config, own = self.records[name].config, self.courses[name]
+        return {
+            "name": name,
+            "algo": config.algo,
+            "seeds": list(config.seed_range),
+            "steps": [int(course.steps[-1]) for course in own],
+            "seconds": max(float(course.seconds[-1]) for course in own),
+            "values": values,
+            "iqm": _plain(self.metric.estimate(values)),
+            "final_iqm": _plain(self.metric.estimate([course.values[-1] for course in own])),
+        } | ({} if self.threshold is None else self._arrivals(own, self.threshold))
+
+    def _arrivals(self, own: Sequence[Course], threshold: float) -> dict[str, Any]:
+        """A seed that never reaches the threshold stays in the median, as infinitely slow."""
+        steps, seconds = np.full((2, len(own)), np.inf)
+        for seed, course in enumerate(own):
+            if (reached := self.metric.merit(course.values) >= self.metric.merit(threshold)).any():
+                first = reached.argmax()
+                steps[seed], seconds[seed] = course.steps[first], course.seconds[first]
+        return {
+            "reached": int(np.isfinite(steps).sum()),
+            "reached_by_step": int((steps <= self.step).sum()),
+            "steps_to_threshold": steps.tolist(),
+            "median_steps_to_threshold": _plain(median_estimate(steps)),
+            "median_seconds_to_threshold": float(np.median(seconds)),
+        }
+
+
+def _plain(estimate: Estimate) -> dict[str, float]:
+    return {name: float(number) for name, number in estimate._asdict().items()}
+
+
+def _require_one_problem(records: Mapping[str, Record]) -> None:
+    if not records:
+        raise InputError("Name the runs to compare.")
+    (first_name, first), *others = records.items()
+    for name, other in others:
+        if other.problem != first.problem:
+            how = difference((first.config, first.problem), (other.config, other.problem))
+            raise InputError(
+                f"{first_name} and {name} are runs on different problems: {how}. "
+                "Compare runs on one problem."
+            )
+    made = [name for name, record in records.items() if record.config.env.startswith("<")]
+    if made and others and not first.problem["known"]:
+        _log.warning(
+            "The environment of %s was made in Python and has no model, so only its name, "
+            "options and spaces were checked.",
+            ", ".join(made),
+        )
+
+
+def _measured(name: str, record: Record) -> set[str]:
+    """The metrics that every seed has."""
+    by_seed: dict[int, set[str]] = {seed: set() for seed in record.config.seed_range}
+    for row in record.history:
+        by_seed[row["seed"]].update(row)
+    if not all(by_seed.values()):
+        raise InputError(f"{name} stopped before its first row of metrics. Resume it.")
+    return set.intersection(*by_seed.values())
+
+
+def _common_step(everyone: Sequence[Course], wanted: int | None) -> int:
+    """By default the last step at which all were measured, so that no value is staler than
+    another; but not if that gives up more than half of the shortest run."""
+    first = int(max(course.steps[0] for course in everyone))
+    last = int(min(course.steps[-1] for course in everyone))
+    if first > last:
+        raise InputError(
+            f"One seed ends at step {last:,}, before another's first row at step {first:,}. "
+            "Train for longer, or with a smaller --eval-every."
+        )
+    if wanted is not None and not first <= wanted <= last:
+        raise InputError(
+            f"The runs can be compared from step {first:,} to {last:,}, not at {wanted:,}."
+        )
+    shared = reduce(np.intersect1d, (course.steps for course in everyone))
+    step = wanted or int(max(shared[shared >= last / 2], default=last))
+    if step not in shared:
+        _log.warning(
+            "Not every seed has a row at step %s; those count with their last row before it.",
+            f"{step:,}",
+        )
+    return step
+
+
+def _note_seeds(records: Mapping[str, Record]) -> None:
+    counts = {record.config.seeds for record in records.values()}
+    if min(counts) < FEW_SEEDS:
+        _log.warning("With fewer than %d seeds a run, intervals are only a guide.", FEW_SEEDS)
+    if len(counts) > 1:
+        _log.warning("Seconds are for all of a run's seeds together, and these differ in number.")

@@ -1,0 +1,156 @@
+"""From a sweep's spec to its trials, each checked before any is run."""
+
+import hashlib
+import logging
+import pickle
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from madqn.core.config import Config, checked, overlaid
+from madqn.core.errors import InputError
+from madqn.core.problem import Problem
+from madqn.experiments.crew import Job
+from madqn.experiments.identity import Identity, content, identify
+from madqn.experiments.jobs import Cargo, File, Orders
+from madqn.experiments.metrics import Metric, choose_metric
+from madqn.experiments.spec import Spec, split_point
+from madqn.problems import storage
+from madqn.problems.adapter import pinned
+from madqn.problems.catalog import is_file, open_problem
+from madqn.training import launch
+from madqn.training.assembly import tuned_torch
+from madqn.training.assist import named_update
+from madqn.training.presets import as_json, complete
+from madqn.training.trainer import Trainer
+
+DEFAULT_SEEDS = 5
+
+_log = logging.getLogger("madqn")
+
+
+class Trial(NamedTuple):
+    number: int
+    point: dict[str, Any]
+    """The settings that are searched over."""
+    config: Config
+    problem: Identity
+
+
+class _Opened(NamedTuple):
+    key: str
+    names: dict[str, Any]
+    """`env` and `env_kwargs`, as a config has them."""
+    problem: Problem
+    contents: Identity
+
+
+class Plan:
+    def __init__(self, spec: Spec) -> None:
+        self.options = spec.options
+        self._env, self._update, shared = launch._split(spec.shared)
+        self._cargo: dict[str, bytes] = {}
+        self._measured: list[set[str]] = []
+        self._opened: _Opened | None = None
+        distinct: dict[str, Trial] = {}
+        for point in spec.points():
+            try:
+                trial = self._trial(len(distinct) + 1, point, {"seeds": DEFAULT_SEEDS} | shared)
+            except InputError as error:
+                raise InputError(f"In the trial with {describe(point)}: {error}") from None
+            distinct.setdefault(as_json(trial.config.model_dump()), trial)
+        self.trials = list(distinct.values())
+        self.metric = self._metric()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that changes the results, but not with the file's layout."""
+        aims = [self.metric.name, self.options.objective, self.options.fresh_seeds]
+        digest = hashlib.sha256(as_json(aims).encode())
+        for trial in self.trials:
+            digest.update(as_json([trial.config.model_dump(), trial.problem]).encode())
+        return digest.hexdigest()
+
+    def job(self, name: str, config: Config, keep: bool = False) -> Job:
+        orders = Orders(config, self.metric.name, keep)
+        return Job(name, pickle.dumps(orders), self._cargo[config.env])
+
+    def on_fresh_seeds(self, trial: Trial) -> Config:
+        """No trial has seen these seeds, so they played no part in choosing the winner."""
+        first = max(each.config.seed_range.stop for each in self.trials)
+        return trial.config.model_copy(update={"seed": first, "seeds": self.options.fresh_seeds})
+
+    def _trial(self, number: int, point: dict[str, Any], shared: Mapping[str, Any]) -> Trial:
+        searched, options = split_point(point)
+        given = overlaid(shared, checked(searched))
+        given["env_kwargs"] = given.get("env_kwargs", {}) | options
+        opened = self._open(given, shared.get("seed", 0))
+        config = complete(given | opened.names, opened.problem)
+        if self._update and "mb_update" in searched:
+            raise InputError("mb_update is both an object and searched over. Keep one.")
+        if config.algorithm.assisted and self._update is None:
+            named_update(config)
+        if config.env not in self._cargo:
+            self._cargo[config.env] = self._packed(config.env)
+            self._measured.append(_measured(opened.problem, config))
+        return Trial(number, point, config, identify(config, opened.contents))
+
+    def _open(self, given: Mapping[str, Any], seed: int) -> _Opened:
+        """Only the last problem is kept, because a sweep may be over many large ones."""
+        name, options, masked = given.get("env"), given["env_kwargs"], given.get("action_mask")
+        if (name is None) == (self._env is None):
+            raise InputError('Name the problem once, as in env = "windy".')
+        key = as_json([name, options, masked])
+        if self._opened is None or self._opened.key != key:
+            if name is not None:
+                # One seed for all, so that a random map is the same for the winner's fresh seeds.
+                name, options = pinned(name, options, seed)
+            problem = open_problem(self._env if name is None else name, options, bool(masked))
+            names = {"env": name or f"<{problem.name}>", "env_kwargs": options}
+            self._opened = _Opened(key, names, problem, content(*storage.pack(problem, name or "")))
+        return self._opened
+
+    def _packed(self, name: str) -> bytes:
+        env = name if self._env is None else self._env
+        if self._env is None and is_file(name):
+            env = File(Path(name).name, Path(name).read_bytes())
+        try:
+            return cloudpickle.dumps(Cargo(env, self._update))
+        except (pickle.PicklingError, TypeError) as error:
+            raise InputError(
+                f"env and mb_update must travel to other processes, but: {error}. "
+                "Pass a function that makes the environment, or module:name."
+            ) from None
+
+    def _metric(self) -> Metric:
+        measured = set.intersection(*self._measured)
+        name, first = self.options.metric, self.trials[0].problem
+        varied = {
+            key for each in self.trials for key in first if each.problem.get(key) != first[key]
+        }
+        if varied == {"gamma"} and name is None and "return" in measured:
+            name = "return"  # The others are measured under each trial's own discount.
+        metric = choose_metric(name, measured)
+        if varied and (varied, metric.name) != ({"gamma"}, "return"):
+            _log.warning("These trials are on different problems, so the easiest may win.")
+        return metric
+
+
+def describe(point: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {as_json(value)}" for name, value in point.items())
+
+
+def _measured(problem: Problem, config: Config) -> set[str]:
+    """The columns that a run will have, from judging a learner that has learned nothing."""
+    small = {"seeds": 1, "device": "cpu", "eval_episodes": min(config.eval_episodes, 1)}
+    with tuned_torch():
+        trainer = Trainer(
+            replace(problem, time_limit=config.time_limit), config.model_copy(update=small)
+        )
+        (measures,) = trainer.judge([0], final=False)
+    earned = "train_return" if config.time_limit else "train_reward"
+    return {*measures, earned, "loss", *(["coverage"] if problem.state_count else [])}

@@ -1,0 +1,100 @@
+"""Estimates over seeds, each with a 95% interval. With one seed the interval is unbounded."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+_TAIL = 0.025
+_NUMBERS_A_CHUNK = 2**22
+
+
+class Estimate(NamedTuple):
+    """Numbers, or arrays of one shape."""
+
+    value: Any
+    low: Any
+    high: Any
+
+
+def interquartile_mean(samples: ArrayLike) -> Any:
+    """The mean along the first axis, without its lowest and highest quarters (rounded down)."""
+    ordered = np.sort(np.asarray(samples, float), 0)
+    return ordered[_middle(len(ordered))].mean(0)
+
+
+def iqm_estimate(samples: ArrayLike, resamples: int = 10_000) -> Estimate:
+    """The interval spans two others, because each alone covers too seldom: the bootstrap where
+    seeds are few, and Student's where they fall into clusters, such as solved and unsolved."""
+    samples = np.asarray(samples, float)
+    value = interquartile_mean(samples)
+    if len(samples) < 2:
+        unbounded = np.full_like(value, np.inf)[()]
+        return Estimate(value, -unbounded, unbounded)
+    lows, highs = zip(
+        bootstrap_interval(samples, resamples), student_interval(samples), strict=True
+    )
+    return Estimate(value, np.minimum(*lows), np.maximum(*highs))
+
+
+def bootstrap_interval(samples: np.ndarray, resamples: int) -> tuple[Any, Any]:
+    """The percentile interval of the interquartile mean. The same samples give the same one."""
+    ordered, count = np.sort(samples, 0), len(samples)
+    generator, chunk = np.random.default_rng(0), max(_NUMBERS_A_CHUNK // samples.size, 1)
+    means = []
+    for done in range(0, resamples, chunk):
+        picks = generator.integers(count, size=(min(chunk, resamples - done), count))
+        # Sorted positions pick sorted samples, so one sort serves every column.
+        means.append(ordered[np.sort(picks)[:, _middle(count)]].mean(1))
+    low, high = np.quantile(np.concatenate(means), [_TAIL, 1 - _TAIL], 0, method="inverted_cdf")
+    return low, high
+
+
+def student_interval(samples: np.ndarray) -> tuple[Any, Any]:
+    """Student's interval for a trimmed mean, with Yuen's standard error."""
+    middle = np.sort(samples, 0)[_middle(len(samples))]
+    kept, centre = len(middle), middle.mean(0)
+    with np.errstate(invalid="ignore"):
+        squares = samples.clip(middle[0], middle[-1]).var(0) * len(samples)
+        half = special.stdtrit(kept - 1, 1 - _TAIL) * np.sqrt(squares / (kept * (kept - 1)))
+        known = np.isfinite(half)
+        return np.where(known, centre - half, -np.inf), np.where(known, centre + half, np.inf)
+
+
+def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """The chance that a seed of `first` is above one of `second`; a tie counts a half.
+
+    The interval is Newcombe's score interval. Unlike the bootstrap's, it keeps a width where
+    every seed of one run beats every seed of the other.
+    """
+    from scipy.optimize import brentq  # slow to import
+
+    ours, theirs = np.asarray(first, float), np.sort(np.asarray(second, float))
+    pairs, others = len(ours) * len(theirs), (len(ours) + len(theirs)) / 2 - 1
+    wins = theirs.searchsorted(ours, "left") + theirs.searchsorted(ours, "right")
+    share = float(wins.sum() / (2 * pairs))
+
+    def lowest(seen: float) -> float:
+        def excess(chance: float) -> float:
+            overlap = (1 - chance) / (2 - chance) + chance / (1 + chance)
+            variance = chance * (1 - chance) * (1 + others * overlap) / pairs
+            return seen - chance + special.ndtri(_TAIL) * variance**0.5
+
+        return brentq(excess, 0, seen * (1 - 1e-12)) if seen else 0.0
+
+    return Estimate(share, lowest(share), 1 - lowest(1 - share))
+
+
+def median_estimate(samples: ArrayLike) -> Estimate:
+    """For times, of which some may be infinite. The interval is between two order statistics, so
+    it holds for any distribution; with five seeds or fewer it is from 0 to infinity."""
+    ordered = np.sort(np.asarray(samples, float))
+    count = len(ordered)
+    rank = int((special.bdtr(np.arange(count), count, 0.5) <= _TAIL).sum())
+    padded = [0.0, *ordered.tolist(), np.inf]
+    return Estimate(float(np.median(ordered)), padded[rank], padded[-1 - rank])
+
+
+def _middle(count: int) -> slice:
+    return slice(count // 4, count - count // 4)
