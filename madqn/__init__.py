@@ -23,6 +23,7 @@ _HOMES = {
     "offline.plan": ["plan"],
     "planning.indices": ["whittle_indices", "gittins_indices", "NotIndexable"],
     "planning.mbupdate": ["MBUpdate", "Targets", "Sweeps", "backup"],
+    "planning.pooling": ["Pooled"],
     "planning.prioritised": ["PrioritisedSweeping"],
     "planning.solving": ["Solve"],
     "planning.arm_solving": ["SolveArms"],

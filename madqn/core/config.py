@@ -105,12 +105,12 @@ class AssistSettings(Settings):
     """Run MBUpdate after every this many steps; 1 means always."""
     assist_from: NonNegativeInt = 0
     """Run no MBUpdate before this step."""
-    mb_update: str = "solve"
-    """solve, sweeps, prioritised, or module:name for your own. With --k the default is sweeps."""
+    mb_update: str = "pooled"
+    """pooled, solve, sweeps, prioritised, or module:name. Default: pooled; with --k, sweeps."""
     k: PositiveInt = 10
     """Sweeps per MBUpdate."""
     tolerance: PositiveFloat = 1e-3
-    """The error that solve may leave, as a share of the largest reward."""
+    """The error that solving may leave, as a share of the largest reward."""
     fit_newton: NonNegativeInt = 8
     """Gauss-Newton steps that fit a network's first layer to an MBUpdate's targets."""
     fit_epochs: NonNegativeInt = 50

@@ -8,11 +8,10 @@ from torch import Tensor
 
 from madqn.core import streams
 from madqn.core.empirical import Estimate
-from madqn.planning.solving import Solve, ordered_sum, reward_size
+from madqn.planning.pooling import squared_errors
+from madqn.planning.solving import Solve, reward_size
 
 _SOLVE = Solve(tolerance=1e-2)
-_PRIOR_SAMPLES = 2
-"""A pair's noise is shrunk towards that of all pairs, as if by this many more samples."""
 _OPTIMISM = 3
 """An untried pair is taken to beat the best known state by this many of the largest reward."""
 
@@ -26,14 +25,10 @@ def sample_outlook(
     always do the same thing that error is 0, and nothing is tried twice out of doubt.
     """
     values = model.best(_SOLVE.q_values(outlook[:, None], model, gamma))[:, 0]
-    scatter, repeats = model.scatter(values, gamma), (model.visits - 1).clamp(min=0)
-    pooled = (ordered_sum(scatter) / repeats.sum((1, 2)).clamp(min=1)).view(-1, 1, 1)
-    variance = (scatter + _PRIOR_SAMPLES * pooled) / (repeats + _PRIOR_SAMPLES)
-
     actions = torch.arange(model.actions, device=outlook.device)
     drawn = streams.draw(moment.view(-1, 1, 1), model.state_ids[:, None] * model.actions + actions)
     normal = torch.special.ndtri((drawn.double() + 0.5) / streams.RANGE)
-    rewards = model.rewards + normal * (model.visits.clamp(min=1) / variance).rsqrt()
+    rewards = model.rewards + normal * squared_errors(model, values, gamma).sqrt()
 
     best = values.where(model.visited.any(-1), -torch.inf).amax(1)
     optimism = best + _OPTIMISM * reward_size(model)

@@ -1,4 +1,4 @@
-"""The default MBUpdate for one MDP: solve the empirical model."""
+"""Solving the empirical model of one MDP."""
 
 from dataclasses import dataclass
 

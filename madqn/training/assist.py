@@ -14,20 +14,25 @@ from madqn.core.learner import Learner
 from madqn.planning.arm_solving import SolveArms
 from madqn.planning.exploration import sample_outlook
 from madqn.planning.mbupdate import MBUpdate, Sweeps, Targets
+from madqn.planning.pooling import Pooled
 from madqn.planning.prioritised import PrioritisedSweeping
 from madqn.planning.solving import Solve
 
-BUILT_IN_UPDATES = ("solve", "sweeps", "prioritised")
+BUILT_IN_UPDATES = ("pooled", "solve", "sweeps", "prioritised")
 
 
 def named_update(config: Config) -> MBUpdate:
     """The MBUpdate that the config names. A name of the form module:name is imported."""
     match config.mb_update:
+        case "solve" | "pooled" if config.algorithm.coupling != "none":
+            return SolveArms(config.tolerance)
         case "solve":
-            return (Solve if config.algorithm.coupling == "none" else SolveArms)(config.tolerance)
+            return Solve(config.tolerance)
+        case "pooled":
+            return Pooled(config.tolerance)
         case "sweeps":
             return Sweeps(config.k)
-        case "prioritised" | "prioritized":
+        case "prioritised":
             return PrioritisedSweeping(config.k)
     try:
         found = pkgutil.resolve_name(config.mb_update)
