@@ -31,7 +31,7 @@ def python(peer: str) -> Path:
 
 
 def run(peer: str, script: str, **arguments):
-    """Run a script of `workers/` there. It takes one JSON argument and prints one JSON line last."""
+    """Run a script of `workers/` there. It takes JSON, and prints a line of JSON last."""
     command = [python(peer), HERE / "workers" / script, json.dumps(arguments)]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return json.loads(output.splitlines()[-1])

@@ -80,7 +80,8 @@ def main(device, folder):
         rates = {name: max(each[name]["rate"] for each in rounds) for name in learners}
         for name, rate in rates.items():
             print(
-                f"{title:18} {name:6} {rate:10,.0f} steps/s   compiling {rounds[0][name]['compile']:3.0f} s"
+                f"{title:18} {name:6} {rate:10,.0f} steps/s"
+                f"   compiling {rounds[0][name]['compile']:3.0f} s"
                 f"   madqn is {rates['madqn'] / rate:6.1f}x",
                 flush=True,
             )

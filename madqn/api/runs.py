@@ -41,7 +41,7 @@ def train(
     """Train on `env`: a name, a file, an MDP, arms, or a Gymnasium environment or factory.
 
     The keywords are the flags of `madqn train`; `mb_update` may be any `MBUpdate`. Nothing is
-    written unless `out` or `resume` is given. `progress` defaults to whether a terminal is watching.
+    written unless `out` or `resume` is given. `progress` defaults to on in a terminal.
     """
     settings["env"] = env
     with ExitStack() as stack:
@@ -53,7 +53,7 @@ def train(
             raise InputError("Give only one of config and resume: a run keeps its own settings.")
         else:
             saved_in = Path(resume).parent if Path(resume).is_file() else Path(resume)
-            if out in (None, NEW_FOLDER) or Path(out).resolve() == saved_in.resolve():  # type: ignore[arg-type]
+            if out in (None, NEW_FOLDER) or Path(out).resolve() == saved_in.resolve():
                 folder, out = saved_in, None
             if folder and folder.is_dir():
                 stack.enter_context(folders.claimed(folder, resuming=True))
@@ -95,7 +95,8 @@ def _train_in(
         saver = folders.Saver(trainer, folder)
         with closing(Board(trainer, folder)) as board:
             for snapshot in trainer.snapshots(update):
-                for watch in (board, *watchers):
+                board(snapshot)
+                for watch in watchers:
                     watch(snapshot)
                 if signals:
                     break

@@ -1,4 +1,4 @@
-"""Each algorithm is a choice of learner, of the problems it fits, and of whether a model assists."""
+"""An algorithm is a learner, the kind of problem that it fits, and whether a model assists."""
 
 from typing import Literal, NamedTuple
 

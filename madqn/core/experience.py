@@ -1,6 +1,6 @@
 """What a learner has seen and where each seed stands. Tensors, or NumPy views of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from madqn.core.jit import Numbers
 
@@ -80,7 +80,7 @@ class Experience(NamedTuple):
     walk: Walk
     replay: Replay
     arrival: Arrival
-    atlas: Atlas | None
+    atlas: Atlas | Any
     """None where observations are vectors."""
 
 

@@ -26,16 +26,16 @@ def shared(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, _nrt=False)(function))
 
 
-def kernel(function: Function, **options: Any) -> Function:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first use, and keep the result on disk."""
     previous = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(cache_folder(*SHARED_SOURCES))
     try:
-        return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
+        return numba.njit(cache=True, error_model="numpy", **options)(function)
     finally:
         numba.config.CACHE_DIR = previous
 
 
-def lean_kernel(function: Function) -> Function:
+def lean_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel that allocates nothing, and so passes arrays without counting references."""
     return kernel(function, _nrt=False, forceinline=True)

@@ -102,8 +102,12 @@ def _blank_experience(problem: Problem, config: Config) -> Experience:
         return torch.zeros(size, dtype=torch.bool)
 
     walk = Walk(
-        torch.tensor(streams.keys(config.seed_range)),
-        *(counts(seeds) for _ in range(5)),
+        key=torch.tensor(streams.keys(config.seed_range)),
+        step=counts(seeds),
+        episode=counts(seeds),
+        episode_step=counts(seeds),
+        until_step=counts(seeds),
+        until_episode=counts(seeds),
         observation=observations(seeds, arms),
         action=counts(seeds, arms),
         episode_return=reals(seeds),

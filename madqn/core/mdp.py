@@ -75,7 +75,7 @@ class MDP:
         return self.visits > 0
 
     def expect(self, values: Tensor) -> Tensor:
-        """The expected next value: [batch, contexts, states] to [batch, contexts, states, actions]."""
+        """[batch, contexts, states, actions]: the expected next of [batch, contexts, states]."""
         return self._expectation(values)
 
     def best(self, q: Tensor) -> Tensor:

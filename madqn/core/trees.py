@@ -33,12 +33,12 @@ def leaves(tree: Any) -> list[Tensor]:
     return [tree] if isinstance(tree, Tensor) else []
 
 
-def as_arrays(tree: Tree) -> Tree:
+def as_arrays(tree: Any) -> Any:
     """NumPy views of tensors on the CPU, and copies of any others."""
     return map_leaves(lambda tensor: tensor.numpy(force=True), tree)
 
 
-def as_tensors(tree: Tree, device: torch.device) -> Tree:
+def as_tensors(tree: Any, device: torch.device) -> Any:
     """Tensors for all arrays and numbers. Floats keep their 64 bits."""
     return map_leaves(
         lambda leaf: torch.as_tensor(np.asarray(leaf), device=device),

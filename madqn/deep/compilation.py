@@ -25,9 +25,8 @@ Repeat = Callable[[int], None]
 
 _COMPILING_COSTS = 20_000
 """In eager steps of a small network. Both are mostly Python, so the ratio holds across machines."""
-_SHARED = [
-    f"core/{name}.py" for name in ("experience", "formulas", "simulator", "streams", "trees")
-]
+_SHARED = ("experience", "formulas", "pricing", "simulator", "streams")
+"""The modules of the core that become part of a compiled step."""
 _STEPS_A_GRAPH = 10
 _CPU_OPTIONS = {
     "cpp.threads": 1,  # A second thread makes steps this small several times slower.
@@ -96,7 +95,7 @@ class Runner:
     def _package(self) -> Path:
         machine = (torch.__version__, platform.libc_ver(), llvmlite.binding.get_host_cpu_name())
         digest = hashlib.sha256(f"{self.step.signature}{machine}".encode()).hexdigest()[:24]
-        return cache_folder("deep/*.py", *_SHARED) / f"{digest}.pt2"
+        return cache_folder("deep/*.py", *(f"core/{name}.py" for name in _SHARED)) / f"{digest}.pt2"
 
     def _load(self) -> Repeat:
         """The step is built ahead of time, so later runs load it without importing the compiler."""

@@ -39,7 +39,7 @@ def polished(
         tried_size = tried_error.square().sum(2, keepdim=True)
         # A step that crosses ReLU kinks can make things worse. It is tried again, shorter.
         better = wanted & (tried_size < size)
-        stride = (stride * torch.where(better, 2.0, 0.3)).clamp(max=1)
+        stride = (stride * 2).clamp(max=1).where(better, stride * 0.3)
         pairs = zip(
             (tried, tried_error, tried_size, *tried_values),
             (rows, error, size, *values),

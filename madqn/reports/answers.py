@@ -26,7 +26,11 @@ def of_mdp(problem: Problem, gamma: float, tolerance: float) -> Answer:
     labels = {"states": problem.state_labels, "actions": problem.action_labels}
     answer |= {name: own for name, own in labels.items() if own}
 
-    sizes = [["states", problem.state_count], ["actions", problem.action_count], ["gamma", gamma]]
+    sizes: list[list[Any]] = [
+        ["states", problem.state_count],
+        ["actions", problem.action_count],
+        ["gamma", gamma],
+    ]
     heading = table([*sizes, ["optimal_value", f"{value:.6f}"]])
     if problem.grid and max(problem.grid) <= _MOST_ROWS:
         arrows = np.where(live, np.array(list(problem.arrows))[solution.policy], "·")
@@ -46,7 +50,8 @@ def of_mdp(problem: Problem, gamma: float, tolerance: float) -> Answer:
 def of_arms(problem: Problem, gamma: float) -> Answer:
     from madqn.planning.arms_oracle import ArmsOracle
 
-    answer = {"gamma": gamma} | ArmsOracle(problem, gamma).report()
+    answer: dict[str, Any] = {"gamma": gamma}
+    answer |= ArmsOracle(problem, gamma).report()
     numbers = [
         [name, value]
         for name, value in answer.items()

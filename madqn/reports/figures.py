@@ -25,7 +25,7 @@ _LEVELS = {
 def report(trainer: Trainer) -> Figure:
     config, present = trainer.config, {name for row in trainer.history for name in row}
     curves = [partial(_metric, trainer, name) for name in TITLES if name in present]
-    drawings = [*curves[:2], *pictures(trainer).values(), *curves[2:]]
+    drawings: list[Picture] = [*curves[:2], *pictures(trainer).values(), *curves[2:]]
     title = f"{config.algo} on {config.env}: "
     title += (
         f"mean of {config.seeds} seeds with 95% bands"

@@ -71,6 +71,6 @@ def grid_map(axes: Axes, problem: Problem, q: np.ndarray, title: str) -> None:
             live.ravel()
         ].T
         row, column = live.nonzero()
-        colours = np.where(image.norm(values[live]) > 0.6, "black", "white")
+        colours = np.where(np.asarray(image.norm(values[live])) > 0.6, "black", "white")
         sizes: dict[str, Any] = {"units": "xy", "scale": 1.6, "width": 0.08, "headwidth": 4}
         axes.quiver(column, row, across, up, color=colours, pivot="middle", **sizes)

@@ -25,7 +25,8 @@ class ArmsJudge:
         }
 
     def __call__(self, seeds: Sequence[int], final: bool) -> list[Measures]:
-        learner, effort = self.learner, "high" if final else "low"
+        learner = self.learner
+        effort: Effort = "high" if final else "low"
         if not learner.pricing.indexed:
             return self._of_knapsack(list(seeds), effort)
         indices = learner.pricing.indices(learner.config.discount).numpy(force=True)[list(seeds)]

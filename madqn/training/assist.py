@@ -107,11 +107,11 @@ def _checked(answer: Any, q: Tensor, old_prices: Tensor) -> Targets:
             return tensor.broadcast_to(like.shape)
         except RuntimeError:
             raise InputError(
-                f"The MBUpdate's {name} have the shape {list(tensor.shape)}, not {list(like.shape)}."
+                f"Targets.{name} has the shape {list(tensor.shape)}, not {list(like.shape)}."
             ) from None
 
     return Targets(
         shaped("values", values, q, q.dtype),
-        shaped("mask's entries", mask[:, None] if mask.dim() == 3 else mask, q, torch.bool),
+        shaped("mask", mask[:, None] if mask.dim() == 3 else mask, q, torch.bool),
         None if prices is None else shaped("prices", prices, old_prices, old_prices.dtype),
     )

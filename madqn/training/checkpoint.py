@@ -99,8 +99,10 @@ class Checkpoint:
         ]
 
     def trainer(self, config: Config, env: Any = None) -> Trainer:
-        """The saved trainer, going on under `config`. `env` is the user's name for the environment,
-        or the environment itself, where the checkpoint cannot be trusted or is unable to make it."""
+        """The saved trainer, going on under `config`.
+
+        `env` is the user's own environment, or their name for it, if they gave one.
+        """
         try:
             arrays = {name: tensor.numpy() for name, tensor in self._group("problem.").items()}
             trainer = Trainer(storage.unpack(self.header["problem"], arrays, config, env), config)

@@ -51,7 +51,8 @@ def claimed(folder: Path, resuming: bool) -> Iterator[None]:
     with lock:
         if not resuming and any(any(folder.glob(name)) for name in _RUN_FILES):
             raise InputError(
-                f"{folder} already holds a run. Go on with --resume {folder}, or choose another --out."
+                f"{folder} already holds a run. Go on with --resume {folder}, "
+                "or choose another --out."
             )
         yield
 

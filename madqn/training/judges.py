@@ -47,7 +47,7 @@ def greedy(learner: Learner, q: np.ndarray) -> np.ndarray:
     return np.where(learner.experience.atlas.legal.numpy(force=True), q[:, 0], -np.inf).argmax(-1)
 
 
-def with_interval(name: str, samples: Sequence[float] | np.ndarray) -> Measures:
+def with_interval(name: str, samples: Sequence[Any] | np.ndarray) -> Measures:
     """The mean, and half the width of its 95% interval."""
     interval = {f"{name}_interval": float(half_width(samples))} if len(samples) > 1 else {}
     return {name: float(np.mean(samples))} | interval

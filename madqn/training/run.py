@@ -60,7 +60,7 @@ class Run:
         return self.trainer.learner.pricing.indices(self.config.discount).numpy(force=True)
 
     def evaluate(self) -> Measures:
-        """Each measure of the greedy policy as a list over the seeds, and the problem's constants."""
+        """Each measure as a list over the seeds, and the problem's constants."""
         trainer = self.trainer
         with tuned_torch():
             judged = trainer.measure(list(range(self.config.seeds)), final=True)
@@ -123,7 +123,7 @@ class Run:
         learner = self.trainer.learner
         encoded = [learner.problem.observations.encode(each) for each in observations]
         if not learner.problem.state_count:
-            mask = legal if self.config.action_mask else []
+            mask = legal if self.config.action_mask else legal[:0]
             encoded = [np.append(each, mask).astype(np.float32) for each in encoded]
         inputs = torch.as_tensor(np.array(encoded), device=learner.device)
         return learner.q_values(inputs).numpy(force=True)

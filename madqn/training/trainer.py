@@ -197,7 +197,7 @@ class Trainer:
     def _since_last_row(self, seed: int, measures: Measures) -> Measures:
         walk, _, _, atlas = self.learner.experience
         ledger, step, episode = self.ledger, int(walk.step[seed]), int(walk.episode[seed])
-        row = {"seed": self.config.seed + seed, "step": step, "episode": episode}
+        row: Measures = {"seed": self.config.seed + seed, "step": step, "episode": episode}
         row |= _columns(measures)
         if self.problem.time_limit:
             name, earned = "train_return", float(walk.earned[seed])
