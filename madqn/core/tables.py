@@ -39,6 +39,10 @@ _NUMBER = {
 """For each decimal mark, a number written with it, perhaps with its thousands in groups."""
 
 
+class MissingColumn(InputError):
+    """So that a caller can add how to name columns its own way."""
+
+
 class _Header(NamedTuple):
     names: list[str]
     line: int = 0
@@ -184,7 +188,7 @@ def _match(
             found[wanted] = positions[0]
     if absent := [name for name in required if name not in found]:
         spare = [name for at, name in enumerate(names) if at not in found.values()]
-        raise InputError(
+        raise MissingColumn(
             f"{source} has no column {', '.join(absent)}.{did_you_mean(absent[0], spare)} "
             f"Its columns: {', '.join(names)[:300]}."
         )

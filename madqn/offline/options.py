@@ -1,0 +1,85 @@
+"""The settings of a plan. The command's flags and their help come from here."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic import BeforeValidator, Field, FiniteFloat
+
+from madqn.core.errors import InputError, did_you_mean
+
+
+def _listed(given: Any) -> Any:
+    if isinstance(given, str):
+        return [word.strip() for word in given.split(",") if word.strip()]
+    return list(given) if hasattr(given, "__iter__") else [given]
+
+
+def _paired(given: Any) -> Any:
+    """`a=1,b=2` as a dict."""
+    if isinstance(given, str) and "=" in given:
+        pairs = [word.rpartition("=") for word in _listed(given)]
+        if all(name for name, _, _ in pairs):
+            return {name.strip(): value.strip() for name, _, value in pairs}
+    return dict(given) if hasattr(given, "keys") else given
+
+
+Numbers = Annotated[dict[Any, FiniteFloat], BeforeValidator(_paired)]
+
+
+class LogOptions(pydantic.BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+    """How to read a log, and what its rows earn."""
+
+    columns: Annotated[dict[str, str], BeforeValidator(_paired)] = {}
+    """The log's own names for columns, as in arm=bus_id,time=period."""
+    state_values: Annotated[
+        dict[Any, FiniteFloat] | FiniteFloat | None, BeforeValidator(_paired)
+    ] = None
+    """What a period in each state earns, as in well=1,ill=0, in place of a reward column. Where
+    states are numbers, one number gives the value of a unit."""
+    action_costs: Numbers = {}
+    """What an action takes from the reward, as in call=0.2."""
+    period: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    """The length of a period, in days for dates. Default: the most common gap between rows."""
+    date_format: str | None = None
+    """How dates are written, as in %d/%m/%Y. Needed only where they can be read in two ways."""
+    keep_last: bool = False
+    """Where rows for the same arm and time disagree, keep the later one rather than stop."""
+
+
+class PlanOptions(LogOptions, frozen=True):
+    budget: Annotated[FiniteFloat, Field(ge=0)]
+    """How many arms can be acted on or, with budget costs, how much can be spent."""
+    gamma: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    """The discount per period."""
+    features: Annotated[list[str], BeforeValidator(_listed)] = []
+    """Columns that describe an arm, as in age,region."""
+    passive: Any = None
+    """The action that means doing nothing. Default: 0, none, no or the like, else the commonest."""
+    budget_costs: Numbers = {}
+    """What an action takes from the budget, as in call=1,visit=4. Default: 1 each."""
+    exclude: Annotated[list[Any], BeforeValidator(_listed)] = []
+    """Arms that get no action, as in A17,B02."""
+    rest: Annotated[int, Field(ge=0)] = 0
+    """Give no action to an arm that had one in the log's last so many periods."""
+    spend_all: bool = False
+    """Use the whole budget, also where an action is expected to lose more than it gains."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """For the random draws, and for breaking ties."""
+    draws: Annotated[int, Field(ge=20, le=10_000)] | None = None
+    """Posterior draws for each arm. Default: 500, and down to 40 for very large logs."""
+
+
+Options = TypeVar("Options", bound=LogOptions)
+
+
+def checked(kind: type[Options], given: Mapping[str, Any]) -> Options:
+    for name in given.keys() - kind.model_fields.keys():
+        raise InputError(f"There is no option {name}.{did_you_mean(name, kind.model_fields)}")
+    try:
+        return kind(**given)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        meaning = " ".join((kind.model_fields[name].description or "").split())
+        raise InputError(f"{name}={given.get(name)!r}: {problem['msg']}. {meaning}") from None

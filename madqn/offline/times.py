@@ -1,0 +1,112 @@
+"""Turning a log's dates or period numbers into a clock that counts periods."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from madqn.core import tables
+from madqn.core.errors import InputError
+
+_COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+_COMPACT_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"
+_ISO_WEEK = r"\d{4}-?W\d\d"
+_QUARTER = r"\d{4}-?Q[1-4]"
+_COUNTED = r"(?i)^(?:period|step|day|week|wk|month|quarter|year|[ptdwmq])[ _-]?(\d+)$"
+_YEAR_LAST = r"\d\d?[./-]\d\d?[./-]\d\d"
+_GAPS_PER_DOUBLING = 3
+_DAY = pd.Timedelta(days=1)
+
+
+def read_times(
+    table: pd.DataFrame, column: str, date_format: str | None = None
+) -> tuple[np.ndarray, bool]:
+    """Each row's time, NaN where there is none, and whether the times are dates, in days."""
+    codes, distinct = pd.factorize(table[column])
+    first_rows = pd.Series(codes).drop_duplicates().loc[lambda code: code >= 0].index
+    spelt = table.iloc[first_rows][[column]]  # Each distinct time is parsed once.
+    if isinstance(distinct, pd.PeriodIndex):
+        distinct = distinct.to_timestamp()
+    dates = distinct if isinstance(distinct, pd.DatetimeIndex) else None
+    if dates is None:
+        text = spelt[column].astype(tables.TEXT).str.replace(_COUNTED, r"\1", regex=True)
+        text = text.mask(text.str.lower().isin(tables.MISSING))
+        spelt[column] = text
+        dates = _dates(spelt, column, date_format)
+    if dates is None:
+        times = tables.numbers(spelt, column, allow_missing=True)
+    else:
+        times = np.asarray((pd.to_datetime(dates, utc=True) - pd.Timestamp(0, tz="UTC")) / _DAY)
+    return np.append(times, np.nan)[codes], dates is not None
+
+
+def in_periods(
+    times: np.ndarray, same_arm: np.ndarray, dated: bool, period: float | None = None
+) -> tuple[np.ndarray, str]:
+    """Sorted `times` in units of one period, and that period in words.
+
+    Unless given, the period is the most common gap between two rows of an arm.
+    """
+    length = period or _usual_gap(np.diff(times)[same_arm])
+    if dated and period is None and round(length, 1) == 1 and np.ptp(times) > 7:
+        days = times.astype("datetime64[D]")
+        if np.is_busday(days).all():
+            return np.busday_count(days.min(), days).astype(float), "1 working day"
+    unit = "" if not dated else " day" if length == 1 else " days"
+    return times / length, f"{length:.4g}{unit}"
+
+
+def _usual_gap(gaps: np.ndarray) -> float:
+    if not len(gaps):
+        return 1.0
+    # Months differ in length and visits drift, so gaps of nearly one size count together.
+    sizes = np.round(np.log2(gaps) * _GAPS_PER_DOUBLING).astype(int)
+    commonest = np.bincount(sizes - sizes.min()).argmax() + sizes.min()
+    return float(np.quantile(gaps[abs(sizes - commonest) <= 1], 0.5, method="lower"))
+
+
+def _dates(spelt: pd.DataFrame, column: str, date_format: str | None) -> pd.Series | None:
+    """None if the times are numbers."""
+    text = spelt[column]
+    given = text.dropna()
+    if date_format:
+        formats = [date_format]
+    elif given.str.fullmatch(_COMPACT_DATE).all():
+        formats = ["%Y%m%d"]
+    elif given.str.fullmatch(_COMPACT_MONTH).all():
+        formats = ["%Y%m"]
+    elif given.str.fullmatch(r"[+-]?\d[\d, ]*(\.\d*)?([eE][+-]?\d+)?").mean() > 0.5:
+        return None
+    elif given.str.fullmatch(_ISO_WEEK).all():
+        text, formats = text.str.replace("-", "") + "1", ["%GW%V%u"]
+    else:
+        formats = _likely_formats(given)
+    try:
+        readings = [pd.to_datetime(text, format=f, utc=True, errors="coerce") for f in formats]
+    except ValueError as error:
+        raise InputError(f"The date format {date_format!r} cannot be used: {error}") from None
+    best, *others = sorted(readings, key=lambda dates: -dates.count())
+    advice = "Write dates as 2024-01-31, or give a date format such as %d/%m/%Y."
+    unread = best.isna() & text.notna()
+    tables.refuse(spelt, column, unread.to_numpy(), f"which is no date or period number. {advice}")
+    for other in others:
+        if other.count() == best.count():
+            differs = (other != best) & text.notna()
+            tables.refuse(spelt, column, differs.to_numpy(), f"day or month first? {advice}")
+    return best
+
+
+def _likely_formats(given: pd.Series) -> list[str]:
+    """One format for the whole column, or both orders where the day may come first or second."""
+    if given.str.fullmatch(rf"{_QUARTER}|.*[A-Za-z]{{3}}.*").all():
+        return ["mixed"]  # A month's name leaves no doubt.
+    sample = given.iloc[0]
+    if not given.str.match(_YEAR_LAST).iloc[0]:
+        return ["ISO8601"]
+    mark = next(mark for mark in "./-" if mark in sample)
+    with warnings.catch_warnings(action="ignore"):
+        guess = guess_datetime_format(sample) or "%d %m %y"
+    rest = guess[len("%d/%m/") :]
+    day_first, month_first = f"%d{mark}%m{mark}{rest}", f"%m{mark}%d{mark}{rest}"
+    return [day_first] if mark == "." else [day_first, month_first]
