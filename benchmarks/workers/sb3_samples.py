@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import torch
+from gymnasium.wrappers import TransformReward
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
 from table_env import TableEnv
@@ -36,7 +37,7 @@ class Threshold(BaseCallback):
 def attempt(seed, model, gamma, value, steps, every, settings):
     agent = DQN(
         "MlpPolicy",
-        TableEnv(model),
+        TransformReward(TableEnv(model), lambda reward: reward / settings["value_scale"]),
         gamma=gamma,
         learning_rate=settings["lr"],
         batch_size=32,

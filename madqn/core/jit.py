@@ -28,12 +28,13 @@ def shared(function: Function) -> Function:
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first use, and keep the result on disk."""
-    previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_folder(*SHARED_SOURCES))
+    settings: Any = numba.config
+    previous = settings.CACHE_DIR
+    settings.CACHE_DIR = str(cache_folder(*SHARED_SOURCES))
     try:
         return numba.njit(cache=True, error_model="numpy", **options)(function)
     finally:
-        numba.config.CACHE_DIR = previous
+        settings.CACHE_DIR = previous
 
 
 def lean_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

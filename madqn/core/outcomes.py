@@ -107,8 +107,8 @@ class Outcomes:
         if not probability.all():
             columns = [column[probability > 0] for column in columns]
         if terminal.any():
-            (ends,) = terminal.nonzero()
-            staying = np.broadcast_arrays(ends * actions, ends, 1.0, 0.0, True)
+            (ends,) = terminal.repeat(actions).nonzero()
+            staying = np.broadcast_arrays(ends, ends // actions, 1.0, 0.0, True)
             columns = [
                 np.append(column, extra.astype(column.dtype))
                 for column, extra in zip(columns, staying, strict=True)
@@ -119,7 +119,7 @@ class Outcomes:
         offsets = np.append(0, np.bincount(columns[0], minlength=states * actions).cumsum())
         # Broadcasting leaves read-only views, for which Numba would compile a second time.
         next_state, probability, reward, terminated = (
-            np.require(c, None, "CW") for c in columns[1:]
+            np.require(c, None, ["C", "W"]) for c in columns[1:]
         )
         return cls(offsets, next_state, probability, reward, terminated, _start(start, states))
 

@@ -25,6 +25,7 @@ class Pricing:
     """`none` has one context and no costs. Under `gittins` and `whittle`, context `x` of a type
     has that type's state `x` as its reference. Under `lagrange` the prices are a fixed grid.
     """
+    arms: Arms
     prices: Tensor
     """[seeds, contexts, types]"""
     cost: Tensor
@@ -35,7 +36,6 @@ class Pricing:
     """[contexts, types]: the reference state, under the index rules."""
     counts: Tensor
     """[types]: how many of the contexts each type uses."""
-    arms: Arms
 
     @property
     def indexed(self) -> bool:

@@ -14,7 +14,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Tree, kind: Any = Tensor) -
     """The same tree with `function` applied to each leaf of the given kind."""
     if isinstance(tree, tuple):
         parts = [map_leaves(function, part, kind) for part in tree]
-        return getattr(type(tree), "_make", tuple)(parts)
+        rebuild: Any = getattr(type(tree), "_make", tuple)
+        return rebuild(parts)
     return function(tree) if isinstance(tree, kind) else tree
 
 

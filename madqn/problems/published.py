@@ -94,7 +94,7 @@ def _start(env: gymnasium.Env, states: Discrete) -> np.ndarray | None:
     declared = getattr(env.unwrapped, "initial_state_distrib", None)
     if declared is not None:
         return declared if np.asarray(declared)[seen].all() else None
-    return np.eye(1, states.n, seen[0])[0] if len(seen) == 1 else None
+    return np.eye(1, int(states.n), seen[0])[0] if len(seen) == 1 else None
 
 
 def _agrees(env: gymnasium.Env, P: Any) -> bool:

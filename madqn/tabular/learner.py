@@ -34,8 +34,11 @@ class TableLearner(Learner):
         self._arrays = as_arrays(self.experience)
         self._habits = episodes.Habits(config.guided, config.dyna_updates * (config.algo == "dyna"))
         tensors = (self.state.q, pricing.prices, pricing.cost, pricing.references, pricing.counts)
+        q, prices, cost, references, counts = as_arrays(tensors)
         relative = pricing.is_relative(config.discount)
-        self._table = Table(*as_arrays(tensors), relative, _rate(config), self.rules)
+        self._table = Table(
+            q, prices, cost, references, counts, relative, _rate(config), self.rules
+        )
 
     def simulate(self) -> None:
         problem, rule = self.problem, self.pricing.rule

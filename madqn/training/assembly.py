@@ -77,9 +77,8 @@ def _pricing(problem: Problem, config: Config, prices: np.ndarray, device: torch
     )
     counts = arms.sizes if arms.is_bandit else np.full(len(arms.sizes), len(prices))
     prices = np.tile(prices[:, None], (config.seeds, 1, len(arms.sizes)))
-    return Pricing(
-        rule, *as_tensors((prices, cost, arms.state_types, references, counts), device), arms
-    )
+    parts = as_tensors((prices, cost, arms.state_types, references, counts), device)
+    return Pricing(rule, arms, *parts)
 
 
 def _weights(problem: Problem, config: Config) -> int:

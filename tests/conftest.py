@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs the command line in this process, in an empty folder. Gives (status, out, err)."""
+    from madqn.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
+    def run(*words):
+        status = 0
+        try:
+            main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_a_library():
+    """The command line takes over the log, which would hide it from later tests."""
+    import logging
+
+    yield
+    log = logging.getLogger("madqn")
+    log.handlers, log.propagate = [], True
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts `madqn` as a process of its own."""
+    started = []
+
+    def start(*words, **environment):
+        command = [sys.executable, "-m", "madqn", *map(str, words)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(
+            subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment, **pipes)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
