@@ -44,7 +44,7 @@ def compare(count, states, repeats):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=2, help="each side's fastest one counts")
+    parser.add_argument("--repeats", type=int, default=3, help="each side's fastest one counts")
     repeats = parser.parse_args().repeats
     print("| arms | states | madqn | markovianbandit-pkg | ratio | largest difference |")
     print("|---|---|---|---|---|---|")

@@ -122,7 +122,7 @@ def test_the_talks_arms(types, bound, optimum, added_back, talk):
     assert charged_twice.budget_used < oracle.reference.budget_used == pytest.approx([2])
 
     prices = price_grid(oracle.arms, 0.9, span=1)
-    assert oracle.knapsack_policy_value([oracle.exact_q(prices)], [prices]).value > 0.9995 * optimum
+    assert oracle.knapsack_policy_value([oracle.exact_q(prices)], [prices]).value > 0.9999 * optimum
 
 
 def test_ties_and_wrong_decisions_by_hand():

@@ -12,9 +12,12 @@ its rewards and prices negated.
 """
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from madqn.core.jit import kernel, lean_kernel
 
@@ -222,9 +225,8 @@ def _divide(system: np.ndarray, tableau: np.ndarray, gamma: float) -> bool:
         for row in range(size):
             share = system[row, step]
             if row != step and share != 0:
-                for at in range(size):
-                    system[row, at] -= share * system[step, at]
-                    tableau[row, at] -= share * tableau[step, at]
+                _subtract(system[row], share, system[step])
+                _subtract(tableau[row], share, tableau[step])
     return True
 
 
@@ -269,9 +271,7 @@ def _walk_small(
         for at in range(size):
             shift[at] = tableau[state, at] * scale
         for row in range(size + 2):
-            share = tableau[row, state]
-            for at in range(size):
-                tableau[row, at] -= share * shift[at]
+            _subtract(tableau[row], tableau[row, state], shift)
     return 0
 
 
@@ -284,10 +284,10 @@ def _next_switch(
     for state in range(len(sides)):
         if gamma == 1 and abs(work[state]) < _SINGULAR and abs(gain[state]) <= _SINGULAR * span:
             return -1, lowest
-        price = gain[state] / work[state]
-        price = price if sides[state] * work[state] > _FLAT else np.inf
-        first = state if price < lowest else first
-        lowest = min(lowest, price)
+        # Without branches, which the processor would keep guessing wrong. No NaN is the lowest.
+        price = gain[state] / work[state] + (0.0, np.inf)[int(sides[state] * work[state] <= _FLAT)]
+        first += (state - first) * (price < lowest)
+        lowest = price if price < lowest else lowest
     return first, lowest
 
 
@@ -318,3 +318,32 @@ def _tally(
         indices[state] += -price if resting[state] else price
         resting[state], since[state] = 1 - resting[state], price
     return verdict
+
+
+@lean_kernel
+def _subtract(row: np.ndarray, share: float, other: np.ndarray) -> None:
+    """`row -= share * other`, for contiguous rows. The compiler vectorises only long loops."""
+    whole = len(row) // 4 * 4
+    for at in range(0, whole, 4):
+        _subtract_four(row, share, other, at)
+    for at in range(np.uint64(whole), np.uint64(len(row))):
+        row[at] -= share * other[at]
+
+
+@intrinsic
+def _subtract_four(typing_context: Any, row: Any, share: Any, other: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        four = ir.VectorType(ir.DoubleType(), 4)
+
+        def address(argument: int) -> Any:
+            array = context.make_array(signature.args[argument])(context, builder, values[argument])
+            return builder.bitcast(builder.gep(array.data, [values[3]]), four.as_pointer())
+
+        shares = four(None)
+        for lane in range(4):
+            shares = builder.insert_element(shares, values[1], ir.IntType(32)(lane))
+        product = builder.fmul(shares, builder.load(address(2), align=8))
+        difference = builder.fsub(builder.load(address(0), align=8), product)
+        builder.store(difference, address(0), align=8)
+
+    return types.void(row, share, other, at), generate
