@@ -194,8 +194,8 @@ def test_a_fit_in_minibatches_meets_every_target():
 
 def test_auto_works_without_a_compiler(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("CXX", str(tmp_path / "absent"))
-    monkeypatch.setattr("madqn.deep.compilation._COMPILING_COSTS", 1)
-    settings = {"algo": "dqn", "steps": 40, "hidden": (3, 5)}
+    monkeypatch.setattr("madqn.deep.compilation._SECONDS_TO_COMPILE", 0)
+    settings = {"algo": "dqn", "steps": 90, "hidden": (3, 5)}
     assert_same_learning(
         madqn.train("windy", **settings), madqn.train("windy", compile="off", **settings)
     )

@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -23,8 +24,8 @@ from madqn.core.trees import leaves, map_leaves
 Repeat = Callable[[int], None]
 """Takes that many steps."""
 
-_COMPILING_COSTS = 20_000
-"""In eager steps of a small network. Both are mostly Python, so the ratio holds across machines."""
+_SECONDS_TO_COMPILE = 20
+_STEPS_TO_TIME = 20
 _SHARED = ("experience", "formulas", "pricing", "simulator", "streams")
 """The modules of the core that become part of a compiled step."""
 _STEPS_A_GRAPH = 10
@@ -64,17 +65,18 @@ class Runner:
 
     def __init__(self, step: Step, mode: str) -> None:
         self.step, self.mode = step, mode
-        self.repeat: Repeat = torch.inference_mode()(_looped(step.eager))
+        self.repeat: Repeat = self._eagerly
+        self._eager_steps, self._eager_seconds = 0, 0.0
         self.compiled = False
         self._settled = False
 
-    def prepare(self, eager_steps: float) -> None:
-        """Compile, if that beats the given amount of eager work. It may call the step."""
-        if self._settled or eager_steps <= 0:
+    def prepare(self, steps: int) -> None:
+        """Compile, if that beats taking this many steps eagerly. It may call the step."""
+        if self._settled or steps <= 0:
             return
         on_cpu = self.step.tensors()[0].is_cpu
         # On the CPU both forms give the same bits, so the choice may depend on the run's length.
-        worthwhile = not on_cpu or eager_steps > _COMPILING_COSTS or self._package.exists()
+        worthwhile = not on_cpu or self._is_slow(steps) or self._package.exists()
         if self.mode == "auto" and not worthwhile:
             return
         self._settled = True
@@ -90,6 +92,17 @@ class Runner:
                 _log.warning("%s Going on without.", reason)
         if not on_cpu:
             self.repeat = _graphed(self.step.eager)
+
+    def _eagerly(self, times: int) -> None:
+        began = time.perf_counter()
+        with torch.inference_mode():
+            _looped(self.step.eager)(times)
+        self._eager_steps += times
+        self._eager_seconds += time.perf_counter() - began
+
+    def _is_slow(self, steps: int) -> bool:
+        timed = self._eager_steps >= _STEPS_TO_TIME
+        return timed and steps * self._eager_seconds / self._eager_steps > _SECONDS_TO_COMPILE
 
     @cached_property
     def _package(self) -> Path:

@@ -11,7 +11,7 @@ from madqn.core.experience import running
 from madqn.core.learner import NEVER, Learner
 from madqn.core.pricing import Pricing
 from madqn.core.problem import Problem
-from madqn.core.trees import as_arrays, leaves
+from madqn.core.trees import as_arrays
 from madqn.deep import acting, fitting, queries, step
 from madqn.deep.building import initial_state, step_setup
 from madqn.deep.compilation import Runner, Step
@@ -19,8 +19,6 @@ from madqn.planning.deciding import Budget, budget_of, spend_all
 
 _STEPS_BETWEEN_CHECKS = 10
 _VALUES_AT_ONCE = 2**16
-_WEIGHTS_A_STEP = 60_000
-"""Updating this many weights eagerly costs as much as all the rest of a step."""
 
 
 class NetworkLearner(Learner):
@@ -39,8 +37,7 @@ class NetworkLearner(Learner):
 
     def expect(self, steps: int) -> None:
         learning = steps // self.config.train_every
-        weights = sum(map(torch.numel, leaves(self.state.online.layers)))
-        counts = {True: learning * (1 + weights / _WEIGHTS_A_STEP), False: (steps - learning) / 3}
+        counts = {True: learning, False: steps - learning}
         until_step = self.experience.walk.until_step
         stops = until_step.clone()
         until_step.zero_()  # With every seed waiting, warm-up steps change nothing.

@@ -33,7 +33,7 @@ class Board:
             k: v if isinstance(v, int | float | str) else as_json(v) for k, v in settings.items()
         }
         self.writer._get_file_writer().add_summary(
-            hparams_pb(plain, trial_id=str(folder.resolve()))
+            hparams_pb(plain, trial_id=folder.resolve().name)
         )
         self._waiting: list[Measures] = list(trainer.history)
         self._latest: dict[int, Measures] = {}

@@ -24,6 +24,8 @@ _LEVELS = {
 
 def report(trainer: Trainer) -> Figure:
     config, present = trainer.config, {name for row in trainer.history for name in row}
+    if "score" in present and trainer.problem.time_limit:
+        present.remove("value")  # The same curve, on another scale.
     curves = [partial(_metric, trainer, name) for name in TITLES if name in present]
     drawings: list[Picture] = [*curves[:2], *pictures(trainer).values(), *curves[2:]]
     title = f"{config.algo} on {config.env}: "
@@ -60,8 +62,8 @@ def _grid(trainer: Trainer, axes: Axes) -> None:
 def _metric(trainer: Trainer, name: str, axes: Axes) -> None:
     line = curve(trainer.history, name)
     plots.band(axes, line)
-    if name == "loss" and (line.values > 0).all():
-        axes.set_yscale("log")
+    if name in ("loss", "index_error") and 0 < 30 * line.mean.min() < line.mean.max():
+        axes.set(yscale="log", ylim=(line.mean.min() / 2, line.mean.max() * 2))
     if name == "budget_used":
         axes.axhline(trainer.problem.arms.budget, color="0.3", lw=1, ls="--")
     if name == "q_bias":

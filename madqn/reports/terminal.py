@@ -1,9 +1,11 @@
 """The progress bar, and tables for people to read."""
 
 import json
+import logging
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 class Progress:
     def __init__(self, trainer: "Trainer") -> None:
         from tqdm import tqdm
+        from tqdm.contrib.logging import logging_redirect_tqdm
 
         config = trainer.config
         self.by_episodes = config.episodes is not None
@@ -29,6 +32,9 @@ class Progress:
             dynamic_ncols=True,
         )
         self._latest: dict[int, dict[str, Any]] = {}
+        self._exits = ExitStack()
+        self._exits.enter_context(self.bar)
+        self._exits.enter_context(logging_redirect_tqdm([logging.getLogger("madqn")]))
 
     def __call__(self, snapshot: "Snapshot") -> None:
         self._latest |= {row["seed"]: row for row in snapshot.rows}
@@ -40,7 +46,7 @@ class Progress:
         self.bar.update(int(done.mean()) - self.bar.n)
 
     def close(self) -> None:
-        self.bar.close()
+        self._exits.close()
 
 
 def table(rows: Iterable[Sequence[Any]]) -> str:

@@ -169,8 +169,8 @@ class Trainer:
         if self.config.episodes is None:
             return int(max((self.config.steps or 0) - steps.min(), 0))
         # Episodes often shorten as learning goes on, so the guess is a low one.
-        left = (self.config.episodes - episodes) * (steps + 4) / (episodes + 1) / 4
-        return int(max(left.max(), steps.max(), self.config.train_every))
+        left = (self.config.episodes - episodes) * steps / (episodes + 1) / 3
+        return int(max(np.median(left), self.config.train_every))
 
     def _assist(self, update: MBUpdate) -> None:
         assert self.assist is not None
