@@ -37,9 +37,11 @@ def test_the_probability_of_improvement_is_mann_whitneys(first, second):
     assert 0 <= low <= value <= high <= 1 and low < high
 
 
-def test_one_pair_of_seeds_gives_wilsons_interval():
-    wilson = stats.binomtest(1, 1).proportion_ci(method="wilson")
-    assert statistics.probability_of_improvement([1], [0])[1:] == pytest.approx(wilson)
+@pytest.mark.parametrize("wins", [0, 3, 8])
+def test_its_interval_is_wilsons_for_the_smaller_run(wins):
+    first = [1] * wins + [-1] * (8 - wins)
+    wilson = stats.binomtest(wins, 8).proportion_ci(method="wilson")
+    assert statistics.probability_of_improvement(first, [0] * 20)[1:] == pytest.approx(wilson)
 
 
 @pytest.mark.filterwarnings("ignore:Precision loss")
@@ -75,7 +77,7 @@ def test_intervals_cover_as_they_claim(shape, seeds):
     assert 0.945 <= coverage(stats.trim_mean(many[0], 0.25), *iqm[1:]) <= 0.985
     pairs = draw(random, (600, 2, seeds))
     better = np.transpose([statistics.probability_of_improvement(a + 1, b) for a, b in pairs])
-    assert 0.93 <= coverage(np.mean(many[0] + 1 > many[1]), *better[1:]) <= 0.995
+    assert coverage(np.mean(many[0] + 1 > many[1]), *better[1:]) >= 0.95
 
 
 def test_the_bootstrap_alone_would_not_cover_with_five_seeds():

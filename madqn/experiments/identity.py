@@ -23,7 +23,7 @@ def content(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) ->
     digest = hashlib.sha256(structure.encode())
     for name in sorted(arrays):
         digest.update(f"{name}{arrays[name].shape}".encode())
-        digest.update(np.ascontiguousarray(arrays[name]))
+        digest.update(np.ascontiguousarray(arrays[name]).data)
     return {"model": digest.hexdigest(), "known": "outcomes.reward" in arrays}
 
 

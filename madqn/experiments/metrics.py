@@ -25,7 +25,7 @@ class Metric(NamedTuple):
 
     def merit(self, values: ArrayLike) -> np.ndarray:
         """Higher is better."""
-        return self.sign * np.round(values, _DIGITS)
+        return self.sign * np.asarray(values, float).round(_DIGITS)
 
     def estimate(self, samples: ArrayLike, resamples: int = 10_000) -> Estimate:
         """The interquartile mean, with its interval cut to the values that are possible."""

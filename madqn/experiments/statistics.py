@@ -65,25 +65,17 @@ def student_interval(samples: np.ndarray) -> tuple[Any, Any]:
 def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
     """The chance that a seed of `first` is above one of `second`; a tie counts a half.
 
-    The interval is Newcombe's score interval. Unlike the bootstrap's, it keeps a width where
-    every seed of one run beats every seed of the other.
+    For any two distributions its variance is at most that of a share of as many coins as the
+    smaller run has seeds, so the interval is Wilson's for that many. Unlike the bootstrap's, it
+    keeps a width where every seed of one run beats every seed of the other.
     """
-    from scipy.optimize import brentq  # slow to import
-
     ours, theirs = np.asarray(first, float), np.sort(np.asarray(second, float))
-    pairs, others = len(ours) * len(theirs), (len(ours) + len(theirs)) / 2 - 1
-    wins = theirs.searchsorted(ours, "left") + theirs.searchsorted(ours, "right")
-    share = float(wins.sum() / (2 * pairs))
-
-    def lowest(seen: float) -> float:
-        def excess(chance: float) -> float:
-            overlap = (1 - chance) / (2 - chance) + chance / (1 + chance)
-            variance = chance * (1 - chance) * (1 + others * overlap) / pairs
-            return seen - chance + special.ndtri(_TAIL) * variance**0.5
-
-        return brentq(excess, 0, seen * (1 - 1e-12)) if seen else 0.0
-
-    return Estimate(share, lowest(share), 1 - lowest(1 - share))
+    half_wins = theirs.searchsorted(ours, "left") + theirs.searchsorted(ours, "right")
+    share = float(half_wins.mean() / (2 * len(theirs)))
+    doubt = special.ndtri(_TAIL) ** 2 / min(len(ours), len(theirs))
+    half = np.sqrt(doubt * share * (1 - share) + doubt**2 / 4)
+    low, high = (share + doubt / 2 + np.array([-half, half])) / (1 + doubt)
+    return Estimate(share, np.clip(low, 0, share), np.clip(high, share, 1))
 
 
 def median_estimate(samples: ArrayLike) -> Estimate:

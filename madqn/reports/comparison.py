@@ -43,8 +43,11 @@ class ComparisonReport(Comparison):
         lines = self._draw(by_steps, "step")
         self._draw(by_seconds, "seconds")
         by_steps.axvline(self.step, color="0.3", lw=1, ls=":")
+        durations = [run["seconds"] for run in self.summary["runs"]]
+        if max(durations) > 10 * min(durations):
+            by_seconds.set_xscale("log")
         plots.dress(by_steps, title)
-        plots.dress(by_seconds, title, "seconds of learning, all seeds together")
+        plots.dress(by_seconds, title, "seconds for all seeds, compiling included")
         labels = [f"{name} (n = {len(own)})" for name, own in self.courses.items()]
         legend = by_seconds.legend(
             lines, labels, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
