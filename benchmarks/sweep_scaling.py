@@ -44,7 +44,7 @@ def timed_sweep(cores, steps, epsilons):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=130_000, help="the length of each trial")
+    parser.add_argument("--steps", type=int, default=75_000, help="the length of each trial")
     steps, cores = parser.parse_args().steps, sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         print("Only one core is available, so both sides will use it.", file=sys.stderr)
