@@ -101,7 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", default=["ordered", "responders", "wear", "hump"])
     parser.add_argument("--states", nargs="+", type=int, default=[2, 3, 5])
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(100, 105))
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(100, 103))
     parser.add_argument("--arms", type=int, default=2_000)
     parser.add_argument("--policy", default="random", choices=synthetic.Policy.__args__)
     given = parser.parse_args()

@@ -20,7 +20,7 @@ def put_passive_first(log: Log, options: PlanOptions) -> Log:
         return log.with_first_action(log.actions.find(options.passive, "passive"))
     free = log.actions.values(options.budget_costs, "budget costs", 1) == 0
     named = [tables.plain_name(name) in _PASSIVE_NAMES for name in log.actions.names]
-    for likely in (free, named):
+    for likely in (named, free):
         if np.count_nonzero(likely) == 1:
             return log.with_first_action(int(np.argmax(likely)))
     uses = np.bincount(log.action[log.action >= 0], minlength=len(log.actions))

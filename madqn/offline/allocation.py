@@ -41,7 +41,7 @@ class Budget:
     def chances(self, gains: np.ndarray) -> np.ndarray:
         """[arms]: the share of the draws in which an arm is among the best."""
         full = replace(self, spend_all=self.spend_all or len(self.costs) == 2)
-        return sum(full.spend(draw) > 0 for draw in gains) / np.float64(len(gains))
+        return np.mean([full.spend(draw) > 0 for draw in gains], axis=0)
 
 
 def interval(draws: np.ndarray) -> np.ndarray:

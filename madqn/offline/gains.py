@@ -52,7 +52,7 @@ def draw_gains(
 
 def q_values(P: np.ndarray, R: np.ndarray, gamma: float) -> np.ndarray:
     """Policy iteration on many small arms: P is [arms, S, A, S], and R and Q are [arms, S, A]."""
-    arm, state = np.indices(R.shape[:2], sparse=True)
+    arm, state = np.ogrid[: len(R), : R.shape[1]]
     policy = R.argmax(-1)
     for _ in range(_MOST_IMPROVEMENTS):
         taken = arm, state, policy

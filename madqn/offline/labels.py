@@ -1,5 +1,6 @@
 """The names of a log's arms, states and actions."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,11 @@ import pandas as pd
 
 from madqn.core import tables
 from madqn.core.errors import InputError, did_you_mean
+
+
+def _loosely(name: str) -> str:
+    """What "Well", "well." and "WELL" have in common."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +34,7 @@ class Labels:
         spellings = pd.DataFrame({"name": pd.Series(names, dtype=tables.TEXT)})
         spellings["uses"] = np.bincount(codes + 1, minlength=len(names) + 1)[1:]
         spellings["row"] = pd.Series(codes).drop_duplicates().loc[lambda code: code >= 0].index
-        spellings["key"] = spellings.name.str.casefold() if any_case else spellings.name
+        spellings["key"] = spellings.name.map(_loosely) if any_case else spellings.name
         spellings["size"] = pd.to_numeric(spellings.name, errors="coerce").astype(float)
         blank = spellings.key.isin(set(tables.MISSING) - {"none", "-"})
         if not blank.all() and spellings["size"][~blank].notna().all():
@@ -58,7 +64,7 @@ class Labels:
     def find(self, label: Any, option: str) -> int:
         """The number of a label that the user gave in `option`."""
         name = str(label).strip()
-        for spelling in (name, name.casefold(), name.removesuffix(".0")):
+        for spelling in (name, _loosely(name), name.removesuffix(".0")):
             if spelling in self._positions:
                 return self._positions[spelling]
         listing = ", ".join(self.names[:12]) + (", ..." if len(self) > 12 else ".")
@@ -83,4 +89,4 @@ class Labels:
     @cached_property
     def _positions(self) -> dict[str, int]:
         exact = {name: at for at, name in enumerate(self.names)}
-        return {name.casefold(): at for name, at in exact.items()} | exact
+        return {_loosely(name): at for name, at in exact.items()} | exact

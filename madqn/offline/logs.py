@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from madqn.offline.options import LogOptions
 from madqn.offline.times import in_periods, read_times
 
 ROLES = ("arm", "time", "state", "action", "reward", "next_state", "terminated")
-Source = pd.DataFrame | str | Path
+Source: TypeAlias = pd.DataFrame | str | Path
 
 
 class Skipped(NamedTuple):

@@ -48,7 +48,7 @@ def in_periods(
 
     Unless given, the period is the most common gap between two rows of an arm.
     """
-    length = period or _usual_gap(np.diff(times)[same_arm])
+    length = period or _usual_gap(np.diff(times)[same_arm], dated)
     if dated and period is None and round(length, 1) == 1 and np.ptp(times) > 7:
         days = times.astype("datetime64[D]")
         if np.is_busday(days).all():
@@ -57,13 +57,15 @@ def in_periods(
     return times / length, f"{length:.4g}{unit}"
 
 
-def _usual_gap(gaps: np.ndarray) -> float:
+def _usual_gap(gaps: np.ndarray, dated: bool) -> float:
     if not len(gaps):
         return 1.0
     # Months differ in length and visits drift, so gaps of nearly one size count together.
     sizes = np.round(np.log2(gaps) * _GAPS_PER_DOUBLING).astype(int)
-    commonest = np.bincount(sizes - sizes.min()).argmax() + sizes.min()
-    return float(np.quantile(gaps[abs(sizes - commonest) <= 1], 0.5, method="lower"))
+    uses = np.bincount(sizes - sizes.min())
+    # Period numbers do not drift, so their smallest common gap is one period.
+    usual = sizes.min() + (uses if dated else uses >= uses.max() / 4).argmax()
+    return float(np.median(gaps[abs(sizes - usual) <= dated]))
 
 
 def _dates(spelt: pd.DataFrame, column: str, date_format: str | None) -> pd.Series | None:
@@ -78,6 +80,9 @@ def _dates(spelt: pd.DataFrame, column: str, date_format: str | None) -> pd.Seri
         formats = ["%Y%m"]
     elif given.str.fullmatch(r"[+-]?\d[\d, ]*(\.\d*)?([eE][+-]?\d+)?").mean() > 0.5:
         return None
+    elif given.str.fullmatch(_QUARTER).all():
+        months = (3 * text.str[-1].astype("Int64")).astype(text.dtype)
+        text, formats = text.str[:4] + "-" + months, ["%Y-%m"]
     elif given.str.fullmatch(_ISO_WEEK).all():
         text, formats = text.str.replace("-", "") + "1", ["%GW%V%u"]
     else:
@@ -99,7 +104,7 @@ def _dates(spelt: pd.DataFrame, column: str, date_format: str | None) -> pd.Seri
 
 def _likely_formats(given: pd.Series) -> list[str]:
     """One format for the whole column, or both orders where the day may come first or second."""
-    if given.str.fullmatch(rf"{_QUARTER}|.*[A-Za-z]{{3}}.*").all():
+    if given.str.contains("[A-Za-z]{3}").all():
         return ["mixed"]  # A month's name leaves no doubt.
     sample = given.iloc[0]
     if not given.str.match(_YEAR_LAST).iloc[0]:
