@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from madqn.problems import registration
 
 if TYPE_CHECKING:
+    from madqn.api.experiments import compare as compare
+    from madqn.api.experiments import sweep as sweep
     from madqn.api.runs import load as load
     from madqn.api.runs import train as train
     from madqn.api.solving import solve as solve
@@ -22,11 +24,13 @@ _HOMES = {
     "core.pricing": ["Pricing"],
     "offline.plan": ["plan"],
     "planning.indices": ["whittle_indices", "gittins_indices", "NotIndexable"],
+    "planning.knapsack": ["knapsack"],
     "planning.mbupdate": ["MBUpdate", "Targets", "Sweeps", "backup"],
     "planning.pooling": ["Pooled"],
     "planning.prioritised": ["PrioritisedSweeping"],
     "planning.solving": ["Solve"],
     "planning.arm_solving": ["SolveArms"],
+    "problems.arms_env": ["ArmsEnv"],
     "problems.own_arms": ["Arm", "rested", "restless", "coupled"],
     "training.run": ["Run"],
 }

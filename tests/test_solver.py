@@ -7,7 +7,7 @@ from scipy import sparse
 from toys import random_arrays, values_by_linear_program
 
 import madqn
-from madqn.core.expectation import on_device
+from madqn.core.expectation import _fused, on_device
 from madqn.core.simulator import pick
 from madqn.problems.catalog import open_problem
 from madqn.training.judges import ExactJudge
@@ -161,6 +161,14 @@ def test_the_gpu_layouts_give_the_dense_product(ragged):
     product = on_device(mdp.rewards.shape, mdp.offsets, mdp.successors, mdp.probabilities)
     assert product(values)[0].numpy() == pytest.approx(expected)
     assert mdp.expect(values)[0].numpy() == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_the_fused_sweep_gives_the_plain_one():
+    mdp, values = open_problem("windy", {}).mdp, torch.rand(1, 1, 100, dtype=torch.float64)
+    product = on_device(mdp.rewards.shape, mdp.offsets, mdp.successors, mdp.probabilities)
+    arguments = (values, mdp.rewards[:, None], 0.9)
+    torch.testing.assert_close(_fused()(product, *arguments), mdp.sweep(*arguments))
 
 
 @quick

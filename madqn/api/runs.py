@@ -60,7 +60,8 @@ def train(
             trainer, update = launch.resume(resume, settings)
         trainer.prepare()
         if out is not None:
-            folder = folders.new_folder(trainer.config) if out is NEW_FOLDER else Path(out)
+            name = f"{Path(trainer.config.env).name}-{trainer.config.algo}"
+            folder = folders.new_folder(name) if out is NEW_FOLDER else Path(out)
             stack.enter_context(folders.claimed(folder, resuming=False))
         watchers: list[Callable[[Snapshot], None]] = []
         if sys.stderr.isatty() if progress is None else progress:

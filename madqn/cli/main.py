@@ -16,6 +16,7 @@ COMMANDS = {
     "solve": "the exact answer: values and policy, indices, or bounds",
     "compare": "curves and statistics of several runs, side by side",
     "sweep": "search over settings, on all cores or a cluster",
+    "reproduce": "run the experiments of the two papers, and test their claims",
     "plan": "from a log, which arms to act on next",
 }
 

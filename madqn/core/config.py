@@ -260,6 +260,8 @@ def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
 def overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     """`top` over `base`. A length or schedule in `top` replaces that of `base`, of any kind."""
     replaced = {name for rivals in (LENGTHS, SCHEDULES) if top.keys() & rivals for name in rivals}
+    if "k" in top and base.get("mb_update") in ("pooled", "solve"):
+        replaced.add("mb_update")
     if top.get("env", base.get("env")) != base.get("env", top.get("env")):
         replaced.add("env_kwargs")
     return {name: value for name, value in base.items() if name not in replaced} | dict(top)

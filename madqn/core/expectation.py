@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from madqn.core.formulas import bellman_target
 from madqn.core.jit import kernel
 
 Expectation = Callable[[Tensor], Tensor]
@@ -41,8 +42,7 @@ def on_device(
             entries.new_zeros(width, len(lengths)).index_put_((slot, row), entries)
             for entries in (column, probabilities)
         )
-        gather = _compiled_gather() if len(row) > _WORTH_COMPILING else _gather
-        product = partial(gather, columns, weights)
+        product = partial(_gather, columns, weights)
 
     def expect(values: Tensor) -> Tensor:
         by_state = values.transpose(1, 2).flatten(0, 1).to(probabilities.dtype)
@@ -55,9 +55,18 @@ def _gather(columns: Tensor, weights: Tensor, values: Tensor) -> Tensor:
     return (values[columns] * weights[..., None]).sum(0)
 
 
+def sweeper(successors: Tensor) -> Callable[..., Tensor]:
+    """`sweep`; for a large model on a GPU, fused into one pass over its memory."""
+    return _fused() if successors.is_cuda and len(successors) > _WORTH_COMPILING else sweep
+
+
+def sweep(expect: Expectation, values: Tensor, rewards: Tensor, gamma: Tensor | float) -> Tensor:
+    return bellman_target(rewards, 0.0, gamma, expect(values)).amax(-1)
+
+
 @cache
-def _compiled_gather() -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    return torch.compile(_gather, fullgraph=True)
+def _fused() -> Callable[..., Tensor]:
+    return torch.compile(sweep)
 
 
 def _bags(offsets: Tensor, columns: Tensor, weights: Tensor, values: Tensor) -> Tensor:

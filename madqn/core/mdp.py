@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from madqn.core.arrays import outcomes_from_arrays
-from madqn.core.expectation import Expectation, expectation
+from madqn.core.expectation import Expectation, expectation, sweeper
 from madqn.core.outcomes import Outcomes
 
 
@@ -77,6 +77,10 @@ class MDP:
     def expect(self, values: Tensor) -> Tensor:
         """[batch, contexts, states, actions]: the expected next of [batch, contexts, states]."""
         return self._expectation(values)
+
+    def sweep(self, values: Tensor, rewards: Tensor, gamma: Tensor | float) -> Tensor:
+        """The values after one Bellman sweep. `rewards` is shaped as Q, with -inf where illegal."""
+        return sweeper(self.successors)(self._expectation, values, rewards, gamma)
 
     def best(self, q: Tensor) -> Tensor:
         """The best legal value: [batch, contexts, states, actions] to [batch, contexts, states]."""

@@ -44,10 +44,7 @@ def solve_together(
     for _ in range(_MOST_SWEEPS // _SWEEPS_A_ROUND):
         swept = values
         for _ in range(_SWEEPS_A_ROUND):
-            last = swept
-            swept = bellman_target(rewards, 0.0, gamma.view(-1, 1, 1, 1), model.expect(last)).amax(
-                -1
-            )
+            last, swept = swept, model.sweep(swept, rewards, gamma.view(-1, 1, 1, 1))
         values = swept.where(unsettled.view(-1, 1, 1), values)
         unsettled &= (swept - last).abs().amax((1, 2)) * gamma > tolerance * (1 - gamma)
         if not unsettled.any():

@@ -53,7 +53,7 @@ def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False
 def _read(path: Path, options: Mapping[str, Any]) -> Problem:
     from madqn.problems import arm_files, files  # pandas is slow to import
 
-    if arm_files.holds_arms(path):
+    if options.keys() & {"active", "budget"} or arm_files.holds_arms(path):
         return arm_files.read_arms(path, options)
 
     def problem(start: str | int | None = None) -> Problem:

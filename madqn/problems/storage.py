@@ -80,7 +80,7 @@ def _remade(saved: Problem, config: Config, env: Any) -> Callable[[], gymnasium.
 
     @cache
     def problem() -> Problem:
-        if env is None and config.env not in gymnasium.registry:
+        if env is None and (":" in config.env or config.env.startswith("<")):
             how = f"--env {config.env}" if ":" in config.env else "env=... from Python"
             raise InputError(
                 f"This run's environment, {config.env}, is not one of Gymnasium's, and a "

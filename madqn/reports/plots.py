@@ -15,13 +15,19 @@ from madqn.reports.curves import Curve
 _MOST_ARROWS = 900
 
 
-def panels(count: int, title: str = "", columns: int = 3) -> tuple[Figure, list[Axes]]:
+def panels(
+    count: int, title: str = "", columns: int = 3, legend_inches: float = 0
+) -> tuple[Figure, list[Axes]]:
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(4.4 * columns, 3.1 * rows + 0.5), dpi=100)
+    figure = Figure(figsize=(4.4 * columns + legend_inches, 3.1 * rows + 0.5), dpi=100)
     # Fixed margins: an automatic layout would draw everything twice.
     width, height = figure.get_size_inches()
-    margins = {"left": 0.75 / width, "right": 1 - 0.35 / width, "bottom": 0.55 / height}
+    margins = {
+        "left": 0.75 / width,
+        "right": 1 - (0.35 + legend_inches) / width,
+        "bottom": 0.55 / height,
+    }
     grid = figure.add_gridspec(
         rows, columns, top=1 - 0.85 / height, wspace=0.27, hspace=0.48, **margins
     )

@@ -11,7 +11,6 @@ from typing import TextIO
 
 import filelock
 
-from madqn.core.config import Config
 from madqn.core.errors import InputError
 from madqn.training import checkpoint
 from madqn.training.presets import as_toml
@@ -27,8 +26,8 @@ _RUN_FILES = (
 _MOST_TIME_SAVING = 0.1
 
 
-def new_folder(config: Config, parent: Path = Path("runs")) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", f"{Path(config.env).name}-{config.algo}").strip("-")
+def new_folder(name: str, parent: Path = Path("runs")) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", name).strip("-")
     for number in itertools.count(1):
         folder = parent / f"{name}-{number}"
         if not folder.exists():

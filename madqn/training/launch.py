@@ -30,7 +30,7 @@ def start(
     settings: Mapping[str, Any], config_file: Path | str | None = None
 ) -> tuple[Trainer, MBUpdate | None]:
     """`env` and `mb_update` may be objects; all other settings are as in `Config`."""
-    env, update, given = _split(settings)
+    env, update, given = split_objects(settings)
     if config_file is not None:
         given = overlaid(read_settings(config_file), given)
     if env is None:
@@ -54,7 +54,7 @@ def start(
 
 
 def resume(path: Path | str, settings: Mapping[str, Any]) -> tuple[Trainer, MBUpdate | None]:
-    _, update, given = _split(settings)
+    _, update, given = split_objects(settings)
     trainer = reopen(path, settings)
     config = trainer.config
     if config.algorithm.assisted and config.mb_update not in (
@@ -75,9 +75,11 @@ def resume(path: Path | str, settings: Mapping[str, Any]) -> tuple[Trainer, MBUp
 
 def reopen(path: Path | str, settings: Mapping[str, Any]) -> Trainer:
     """A saved trainer. A run that was made on a GPU opens on a machine with none."""
-    env, _, given = _split(settings)
+    env, _, given = split_objects(settings)
     checkpoint = Checkpoint(path)
     saved = checkpoint.config.model_dump(exclude_none=True)
+    if given.get("env", "").endswith(f":{saved['env']}"):  # The module that registers it.
+        env = given.pop("env")
     for name in given.keys() - _FREE_ON_RESUME:
         if given[name] != saved.get(name):
             raise InputError(
@@ -91,7 +93,7 @@ def reopen(path: Path | str, settings: Mapping[str, Any]) -> Trainer:
     )
 
 
-def _split(settings: Mapping[str, Any]) -> tuple[Any, MBUpdate | None, dict[str, Any]]:
+def split_objects(settings: Mapping[str, Any]) -> tuple[Any, MBUpdate | None, dict[str, Any]]:
     """The environment and the MBUpdate where they are objects, and the checked settings."""
     named = dict(settings)
     if isinstance(named.get("env"), Path):

@@ -80,9 +80,11 @@ class Trainer:
         return as_arrays((walk.step.clone(), walk.episode.clone()))
 
     def prepare(self) -> None:
-        """Do what can fail for want of an environment or an answer, before anything is written."""
-        if self.problem.make_env:
-            _ = self._driver
+        """Fail for want of an environment or an answer before anything is written.
+
+        Every seed is at a stop, so advancing only loads the kernels, off the clock.
+        """
+        self._move()
         _ = self.judge.constants
 
     def measure(self, seeds: list[int], final: bool) -> list[Measures]:
@@ -135,11 +137,7 @@ class Trainer:
 
         self.learner.expect(self._steps_to_come(steps, episodes))
         began = time.perf_counter()
-        if self.problem.make_env is None:
-            self.learner.simulate()
-        else:
-            self._driver.advance()
-            self.played = [member.actions for member in self._driver.stepper.members]
+        self._move()
         steps_now, episodes_now = self.clocks
         self._pace(int((steps_now - steps).max()), time.perf_counter() - began)
 
@@ -155,6 +153,13 @@ class Trainer:
                 self.assist.guide(torch.tensor(stale, device=self.learner.device))
         arrived = (steps_now == assist_step) | (episodes_now == assist_episode)
         due |= arrived & (steps_now >= config.assist_from)
+
+    def _move(self) -> None:
+        if self.problem.make_env is None:
+            self.learner.simulate()
+        else:
+            self._driver.advance()
+            self.played = [member.actions for member in self._driver.stepper.members]
 
     @cached_property
     def _driver(self) -> Driver:

@@ -1,0 +1,64 @@
+"""Running the papers' experiments."""
+
+import logging
+import multiprocessing
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from madqn.core.algorithms import ALGORITHMS
+from madqn.core.config import LENGTHS, overlaid
+from madqn.experiments.claims import Outcome
+from madqn.experiments.papers import EXPERIMENTS, OURS
+from madqn.planning.solver import solve_mdp
+from madqn.training import launch
+from madqn.training.assembly import tuned_torch
+from madqn.training.judges import all_q_values
+from madqn.training.presets import read_settings
+
+_THE_PROBLEM = ("env", "env_kwargs", "gamma", "seeds", *LENGTHS)
+
+
+def settings_of(name: str, changes: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each run of an experiment. Ours keeps only the problem and the length of the preset."""
+    experiment, preset = EXPERIMENTS[name], overlaid(read_settings(f"paper/{name}"), changes)
+    ours = {key: preset[key] for key in _THE_PROBLEM if key in preset} | {"algo": experiment.ours}
+    return {label: preset | own for label, own in experiment.runs.items()} | {OURS: ours}
+
+
+def run_all(
+    names: Sequence[str], changes: dict[str, Any], workers: int
+) -> Iterator[tuple[str, str, Outcome]]:
+    """Each run's experiment, label and outcome, as it finishes. The slow networks start first."""
+    jobs = [(name, *run) for name in names for run in settings_of(name, changes).items()]
+    jobs.sort(key=lambda job: ALGORITHMS[job[2]["algo"]].learner)
+    pool = ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"))
+    try:
+        futures = {
+            pool.submit(run_one, settings, EXPERIMENTS[name].probe): (name, label)
+            for name, label, settings in jobs
+        }
+        for future in as_completed(futures):
+            yield *futures[future], future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def run_one(settings: dict[str, Any], probe: tuple[int, int] | None) -> Outcome:
+    logging.getLogger("madqn").setLevel(logging.ERROR)  # Baselines ignore the preset's schedule.
+    with tuned_torch():
+        trainer, update = launch.start(settings)
+        constants = dict(trainer.judge.constants)
+        if probe:
+            truth = solve_mdp(trainer.problem.mdp, trainer.config.discount).q_values[probe]
+            constants["q_probe"] = float(truth)
+        for snapshot in trainer.snapshots(update):
+            if probe and snapshot.rows:
+                values = all_q_values(trainer.learner)[:, 0, *probe]
+                for row in snapshot.rows:
+                    row["q_probe"] = value = values[row["seed"] - trainer.config.seed]
+                    row["overestimation"] = np.maximum(value - truth, 0)
+    return Outcome(pd.DataFrame(trainer.history), constants)
