@@ -52,7 +52,7 @@ class _Opened(NamedTuple):
 class Plan:
     def __init__(self, spec: Spec) -> None:
         self.options = spec.options
-        self._env, self._update, shared = launch._split(spec.shared)
+        self._env, self._update, shared = launch.split_objects(spec.shared)
         self._cargo: dict[str, bytes] = {}
         self._measured: list[set[str]] = []
         self._opened: _Opened | None = None
