@@ -7,6 +7,7 @@ index of a table holds the line of each row, so that a message can point to it.
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -71,7 +72,9 @@ def read_table(
             frame = _read_text(path, header, list(found.values()))
     except (OSError, pa.ArrowException) as error:
         raise _unreadable(path, error) from None
-    return _tidy(frame.set_axis(list(found), axis=1), str(path))
+    table = _tidy(frame.set_axis(list(found), axis=1), str(path))
+    table.attrs["separator"] = header.separator
+    return table
 
 
 def from_frame(
@@ -265,10 +268,10 @@ def _tidy(frame: pd.DataFrame, source: str) -> pd.DataFrame:
 
 def _parse_numbers(table: pd.DataFrame, column: str) -> np.ndarray:
     text = _text(table[column])
-    try:
-        return _cast(text)
-    except pa.ArrowInvalid:
-        pass  # Not every cell is a plain number.
+    # Semicolons go with decimal commas, where even a plain 1.200 may be twelve hundred.
+    if table.attrs.get("separator") != ";" or not _written_with(",", text).all():
+        with suppress(pa.ArrowInvalid):
+            return _cast(text)
     text = text.str.normalize("NFKC").astype(TEXT).str.lower().str.replace("\N{MINUS SIGN}", "-")
     text = text.mask(text.isin(MISSING))
     point, comma = (_written_with(mark, text) for mark in ".,")
