@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from madqn.core import tables
+from madqn.core.cells import defused
 from madqn.core.errors import InputError
 
 PLAN_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 _SHEET_ROWS = 2**20
-_NUMBER = r"[+-]?\d+(\.\d+)?"
 
 
 def check_destination(path: Path, suffixes: Iterable[str], inputs: Iterable[Path] = ()) -> None:
@@ -46,8 +46,4 @@ def _digits(number: float) -> str:
 
 
 def _defused(cells: pd.Series) -> pd.Series:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if pd.api.types.is_numeric_dtype(cells):
-        return cells
-    text = cells.astype(tables.TEXT)
-    return text.mask(text.str.match(r"[=+\-@\t\r]") & ~text.str.fullmatch(_NUMBER), "'" + text)
+    return cells if pd.api.types.is_numeric_dtype(cells) else cells.astype(tables.TEXT).map(defused)

@@ -1,7 +1,5 @@
 """Arms from a file: NumPy arrays, or a table with one row an outcome."""
 
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,7 +15,7 @@ from madqn.core.memory import require_memory
 from madqn.core.outcomes import Outcomes
 from madqn.core.problem import Problem
 from madqn.problems import own_arms
-from madqn.problems.files import COLUMNS, _numbered
+from madqn.problems.files import COLUMNS, numbered, open_arrays
 from madqn.problems.options import build
 from madqn.problems.own_arms import Arm
 
@@ -35,7 +33,7 @@ def holds_arms(path: str | Path) -> bool:
     path = Path(path)
     if path.suffix.lower() != ".npz":
         return any(tables.has_columns(path, [mark]) for mark in _MARKS)
-    with _archive(path) as file:
+    with open_arrays(path) as file:
         return any("/" in name or name.lower() in (*_MARKS, "p0", "p1") for name in file)
 
 
@@ -111,20 +109,8 @@ def _two_actions(kind: Arm) -> Arm:
     return replace(kind, outcomes=outcomes, cost=np.arange(2.0), action_labels=labels)
 
 
-@contextmanager
-def _archive(path: Path) -> Iterator[Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            require_memory(2 * sum(member.file_size for member in archive.infolist()), "Reading it")
-        with np.load(path, allow_pickle=False) as file:
-            yield file
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{path} cannot be read as arrays of numbers: {reason}") from None
-
-
 def _from_arrays(path: Path) -> tuple[list[Arm], dict[str, Any]]:
-    with _archive(path) as file:
+    with open_arrays(path) as file:
         arrays = dict(file)
     known = {name.lower(): name for name in (*_AXES, *_RULES)}
     groups: dict[str, dict[str, np.ndarray]] = {}
@@ -171,9 +157,9 @@ def _from_table(path: Path) -> tuple[list[Arm], dict[str, Any]]:
     table = tables.read_table(path, COLUMNS, (*_MARKS, "level", "start", "terminated"))
     if "type" not in table:
         table["type"] = "0"
-    (kind,), names = _numbered(table, "type")
-    (state, next_state), states = _numbered(table, "state", "next_state")
-    (action,), actions = _numbered(table, "action")
+    (kind,), names = numbered(table, "type")
+    (state, next_state), states = numbered(table, "state", "next_state")
+    (action,), actions = numbered(table, "action")
     probability, reward = (tables.numbers(table, name) for name in ("probability", "reward"))
     tables.refuse(table, "probability", (probability < 0) | (probability > 1), "not from 0 to 1.")
     if "terminated" in table:

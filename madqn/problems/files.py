@@ -3,7 +3,10 @@
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,15 +44,20 @@ def _from_arrays(path: Path, start: str | int | None) -> Problem:
 def _load(path: Path) -> dict[str, np.ndarray]:
     """The known arrays, whatever the letter case of their names."""
     known = {name.lower(): name for name in _ARRAYS}
+    with open_arrays(path) as file:
+        for name in file:
+            if name.lower() not in known and (hint := did_you_mean(name, _ARRAYS)):
+                raise InputError(f"it has an array {name}.{hint}")
+        return {known[name.lower()]: file[name] for name in file if name.lower() in known}
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Any]:
     try:
         with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        require_memory(2 * size, "Reading it")
+            require_memory(2 * sum(member.file_size for member in archive.infolist()), "Reading it")
         with np.load(path, allow_pickle=False) as file:
-            for name in file:
-                if name.lower() not in known and (hint := did_you_mean(name, _ARRAYS)):
-                    raise InputError(f"it has an array {name}.{hint}")
-            return {known[name.lower()]: file[name] for name in file if name.lower() in known}
+            yield file
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read as arrays of numbers: {reason}") from None
@@ -57,8 +65,8 @@ def _load(path: Path) -> dict[str, np.ndarray]:
 
 def _from_table(path: Path, start: str | int | None) -> Problem:
     table = tables.read_table(path, COLUMNS, ("terminated", "start"))
-    (state, next_state), states = _numbered(table, "state", "next_state")
-    (action,), actions = _numbered(table, "action")
+    (state, next_state), states = numbered(table, "state", "next_state")
+    (action,), actions = numbered(table, "action")
     shape = len(states), len(actions)
     require_memory(
         shape[0] * shape[1] * _BYTES_PER_PAIR,
@@ -80,7 +88,7 @@ def _from_table(path: Path, start: str | int | None) -> Problem:
     )
 
 
-def _numbered(table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, list[str]]:
+def numbered(table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, list[str]]:
     """Number the labels that `columns` share: whole numbers by size, text as it first appears."""
     codes, names = tables.labels(pd.concat([table[name].astype(tables.TEXT) for name in columns]))
     codes = codes.reshape(len(columns), -1)

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from madqn.core.cells import defused
 from madqn.experiments.plan import Plan, describe
 from madqn.experiments.search import Outcome
 from madqn.experiments.statistics import interquartile_mean
@@ -110,7 +111,4 @@ def _shown(value: Any) -> str:
 
 
 def _as_cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
-        return f"'{value}"
-    return None if value is None else _shown(value)
+    return None if value is None else defused(_shown(value))
