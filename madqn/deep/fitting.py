@@ -1,7 +1,7 @@
 """MAQL Algorithm 2: fitting the network to an MBUpdate's targets."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,8 +17,8 @@ from madqn.deep.target import copy_online
 
 _BATCH = 1_024
 """Items in a minibatch, each with all of its actions."""
-_MOST_UPDATES = 2_000
-"""Many targets get fewer passes, but always one."""
+_FULL_BATCHES = 4
+"""More batches than this get fewer passes, for the same work, but always one."""
 _JACOBIAN_ENTRIES = 2**20
 _GOOD_FIT = 0.03
 
@@ -90,26 +90,28 @@ def _descend(online: Network, setup: Setup, items: _Items, config: Config) -> No
     assert online.embedding is not None
     coupled, counts = setup.coupled, items.mask.any(2).sum(1)
     batches = ((counts + _BATCH - 1) // _BATCH).clamp(min=1)
-    updates = batches * (_MOST_UPDATES // batches).clamp(1, config.fit_epochs) * (counts > 0)
+    passes = (_FULL_BATCHES * config.fit_epochs // batches).clamp(1, config.fit_epochs)
+    updates = batches * passes * (counts > 0)
     places = torch.arange(min(_BATCH, int(counts.max())), device=counts.device)
-    optimiser, sums = adam(online), torch.zeros_like(online.embedding)
-    spare = sums.shape[1] - 1
+    optimiser, spare = adam(online), online.embedding.shape[1] - 1
     for update in range(int(updates.max())):
         if update == 0 or batches.max() > 1:
             place = places * batches[:, None] + (update % batches)[:, None]
             real = (place < counts[:, None])[..., None]
             batch = _Items(*(part[setup.seeds, place * real[..., 0]] for part in items))
             numbers = queries.row_numbers(coupled, batch.state, batch.context)
-            rows = (setup.seeds, numbers.where(queries.unsummed(coupled, real)[..., 0], spare))
-        values = forward(online, queries.summed(coupled, online.embedding[rows]))
+            numbers = numbers.where(queries.unsummed(coupled, real)[..., 0], spare)
+            index = numbers[..., None].expand(-1, -1, online.embedding.shape[2])
+        values = forward(online, queries.summed(coupled, online.embedding.gather(1, index)))
         error = (queries.by_action(coupled, values[-1]) - batch.goals) * (batch.mask & real)
-        layers, by_use = backward(online, values, queries.by_output(coupled, error))
-        assert by_use is not None
-        sums.index_put_(rows, queries.unsummed(coupled, by_use), accumulate=True)
-        gradient, sums[rows] = Network(layers, sums[rows]), 0
+        layers, slopes = backward(online, values, queries.by_output(coupled, error))
+        rows: Any = (setup.seeds, numbers)
+        if coupled and slopes is not None:  # Few rows, each used many times: update them all.
+            uses = queries.unsummed(coupled, slopes)
+            rows, slopes = ..., torch.zeros_like(online.embedding).scatter_add_(1, index, uses)
         decay = (1 + torch.cos(math.pi * update / updates.clamp(min=1))) / 2
         rate = config.fit_lr * min(1, (update + 1) / 5) * decay
-        descend(online, optimiser, gradient, rows, rate, update < updates)
+        descend(online, optimiser, Network(layers, slopes), rows, rate, update < updates)
 
 
 def _rescale(state: NetworkState, q: Tensor, targets: Tensor, mask: Tensor, fitted: Tensor) -> None:

@@ -70,7 +70,8 @@ def random_actions(
                 out_actions[arm], least = action, cost[arm_types[arm], action]
         spent, lost = add(spent, lost, least)
 
-    for arm in order:
+    for turn in range(arms):
+        arm = int(order[turn])
         state, kind = arm_states[arm], arm_types[arm]
         least = cost[kind, out_actions[arm]]
         ceiling = least + max(allowance(budget) - spent, 0.0)

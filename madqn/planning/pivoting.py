@@ -12,12 +12,9 @@ its rewards and prices negated.
 """
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from madqn.core.jit import kernel, lean_kernel
 
@@ -322,28 +319,6 @@ def _tally(
 
 @lean_kernel
 def _subtract(row: np.ndarray, share: float, other: np.ndarray) -> None:
-    """`row -= share * other`, for contiguous rows. The compiler vectorises only long loops."""
-    whole = len(row) // 4 * 4
-    for at in range(0, whole, 4):
-        _subtract_four(row, share, other, at)
-    for at in range(np.uint64(whole), np.uint64(len(row))):
+    """`row -= share * other`. Unsigned indices spare Numba its test for negative ones."""
+    for at in range(np.uint64(len(row))):
         row[at] -= share * other[at]
-
-
-@intrinsic
-def _subtract_four(typing_context: Any, row: Any, share: Any, other: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        four = ir.VectorType(ir.DoubleType(), 4)
-
-        def address(argument: int) -> Any:
-            array = context.make_array(signature.args[argument])(context, builder, values[argument])
-            return builder.bitcast(builder.gep(array.data, [values[3]]), four.as_pointer())
-
-        shares = four(None)
-        for lane in range(4):
-            shares = builder.insert_element(shares, values[1], ir.IntType(32)(lane))
-        product = builder.fmul(shares, builder.load(address(2), align=8))
-        difference = builder.fsub(builder.load(address(0), align=8), product)
-        builder.store(difference, address(0), align=8)
-
-    return types.void(row, share, other, at), generate

@@ -44,7 +44,7 @@ def figure(name: str, experiment: Experiment, outcomes: Outcomes) -> Figure:
             axes.axhline(truth, color="C3", lw=1, ls="-.", label="from the true model", zorder=0)
         plots.dress(axes, heading, "episodes" if by_episode else "steps")
     lines = {line.get_label(): line for axes in panels for line in axes.lines}
-    drawn.legend(lines.values(), lines, loc="center right", fontsize=9, frameon=False)
+    drawn.legend(handles=list(lines.values()), loc="center right", fontsize=9, frameon=False)
     return drawn
 
 
