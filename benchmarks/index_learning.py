@@ -35,7 +35,7 @@ def plug_in_error(run):
 
 def errors():
     """The levels are the plain learner's mean errors in the last fifth of two lengths."""
-    settings = {"steps": STEPS, "eval_every": 50, "buffer_size": 3 * STEPS}
+    settings = {"steps": STEPS, "eval_every": 100, "buffer_size": 3 * STEPS}
     for env, learners in PAIRS.items():
         for algo in learners:
             runs = [train(env, algo=name, **settings) for name in (algo, f"ma-{algo}")]

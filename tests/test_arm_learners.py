@@ -202,3 +202,12 @@ def test_dashboards(env, pictures, tmp_path):
         env
     ]
     assert wanted <= set(tags["scalars"])
+
+
+@pytest.mark.parametrize(
+    "update", [{"k": 10}, {"mb_update": "prioritised"}, {"mb_update": madqn.Sweeps(2)}]
+)
+def test_indices_move_under_updates_that_set_no_prices(update):
+    assert train("circular", "ma-qwi", 20_000, **update).indices()[0] == pytest.approx(
+        CIRCULAR, abs=0.1
+    )

@@ -288,3 +288,39 @@ def test_a_step_touches_no_more_memory_with_100_000_states():
         return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
 
     assert 0 < bytes_allocated(100_000) == bytes_allocated(100)
+
+
+def test_a_factory_that_returns_one_object_gives_each_seed_its_own():
+    env = limited_chain()
+    runs = [
+        madqn.train(make, algo="q", steps=50, seeds=2, eval_every=7)
+        for make in (lambda: env, limited_chain)
+    ]
+    assert_same_learning(*runs)
+
+
+def test_seeds_suit_legacy_generators():
+    class Legacy(Chain):
+        def reset(self, *, seed=None, options=None):
+            np.random.RandomState(seed)
+            return super().reset(seed=seed)
+
+    assert madqn.train(Legacy, algo="q", steps=5, time_limit=2).evaluate()["return"] == [2]
+
+
+def test_an_environments_own_time_limit_is_the_one_reported():
+    class Brief(Tabled):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            return *super().step(action)[:3], self.steps == 20, {}
+
+        def reset(self, **options):
+            self.steps = 0
+            return super().reset(**options)
+
+    env = Brief({0: {0: [(1.0, 0, 2.0, False)]}})
+    assert madqn.train(env, algo="q", steps=1).evaluate()["return"] == [40]
+    with pytest.raises(madqn.InputError, match="truncates at 200 steps by itself"):
+        madqn.train("MountainCar-v0", time_limit=1_000)

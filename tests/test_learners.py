@@ -247,3 +247,26 @@ def test_the_form_compiled_for_gpus_takes_the_same_steps():
 def test_the_papers_schedule_scores_0_98():
     run = madqn.train("windy", switch=(25, 50, 75), seeds=20)
     assert np.mean(run.evaluate()["score"]) >= 0.98
+
+
+@pytest.mark.parametrize(
+    ("P", "R"),
+    [
+        ([[[1, 0], [0.7, 0.3]], [[0, 1], [0, 1]]], [[0, -1], [1, 1]]),  # A repair that often fails.
+        ([[[1, 0], [0.5, 0.5]], [[1, 0], [1, 0]]], [[1, 0], [10, 10]]),  # A gamble worth taking.
+    ],
+)
+def test_unlucky_first_samples_are_not_final(P, R):
+    run = madqn.train(
+        madqn.MDP.from_arrays(P, R), algo="maql", steps=3_000, seeds=20, eval_every=3_000
+    )
+    assert run.evaluate()["score"] == pytest.approx([1] * 20)
+
+
+def test_a_table_is_the_same_alone_and_among_seeds_that_see_other_states():
+    settings = {"algo": "maql", "steps": 700, "eval_every": 700}
+    together, alone = (
+        madqn.train("Taxi-v4", seeds=4, **settings),
+        madqn.train("Taxi-v4", seed=2, **settings),
+    )
+    assert np.array_equal(together.q_values()[2], alone.q_values()[0])

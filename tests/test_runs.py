@@ -232,3 +232,18 @@ def test_python_writes_nothing_unasked(tmp_path, monkeypatch):
 def test_bad_settings_are_refused_by_name(settings, message):
     with pytest.raises(madqn.InputError, match=message):
         madqn.train("windy", **settings)
+
+
+def test_resuming_never_takes_a_run_backwards(saved):
+    copy = saved.with_name("early.safetensors")
+    copy.write_bytes(saved.read_bytes())
+    madqn.train(resume=saved.parent, steps=100)
+    with pytest.raises(madqn.InputError, match="not its folder's own"):
+        madqn.train(resume=copy)
+    with pytest.raises(madqn.InputError, match="already has 100 steps"):
+        madqn.train(resume=saved.parent, steps=70)
+    assert madqn.train(resume=copy, steps=70, out=saved.parent / "fork").evaluate()["steps"] == [
+        70,
+        70,
+    ]
+    assert madqn.load(saved.parent).evaluate()["steps"] == [100, 100]

@@ -52,10 +52,8 @@ def train(
         elif config is not None:
             raise InputError("Give only one of config and resume: a run keeps its own settings.")
         else:
-            saved_in = Path(resume).parent if Path(resume).is_file() else Path(resume)
-            if out in (None, NEW_FOLDER) or Path(out).resolve() == saved_in.resolve():
-                folder, out = saved_in, None
-            if folder and folder.is_dir():
+            if out is None or out is NEW_FOLDER or Path(out).resolve() == Path(resume).resolve():
+                folder, out = folders.own_folder(Path(resume)), None
                 stack.enter_context(folders.claimed(folder, resuming=True))
             trainer, update = launch.resume(resume, settings)
         trainer.prepare()

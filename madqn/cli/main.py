@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import logging
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,8 +38,6 @@ def main(words: Sequence[str] | None = None) -> None:
     sys.path.append(str(Path.cwd()))  # So that module:name finds the user's own files.
     try:
         vars(arguments).pop("run")(arguments)
-    except BrokenPipeError:
-        os._exit(0)
     except (InputError, OSError) as error:
         parser.exit(2, f"madqn: {error}\n")
     except KeyboardInterrupt:

@@ -103,7 +103,7 @@ class AssistSettings(Settings):
     """Run MBUpdate after every this many episodes."""
     assist_every_steps: Count | None = None
     """Run MBUpdate after every this many steps; 1 means always."""
-    assist_from: NonNegativeInt = 0
+    assist_from: Annotated[int, Field(ge=0, le=10**15)] = 0
     """Run no MBUpdate before this step."""
     mb_update: str = "pooled"
     """pooled, solve, sweeps, prioritised, or module:name. Default: pooled; with --k, sweeps."""
@@ -233,6 +233,8 @@ class Config(
         return self.algorithm.assisted and self.anchor
 
 
+SOLVERS = ("pooled", "solve")
+"""The MBUpdates that solve the model, leaving little for TD updates to do."""
 LENGTHS = ("episodes", "steps")
 SCHEDULES = ("switch", "assist_every_episodes", "assist_every_steps")
 """Settings of which a run has at most one."""
@@ -260,7 +262,7 @@ def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
 def overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     """`top` over `base`. A length or schedule in `top` replaces that of `base`, of any kind."""
     replaced = {name for rivals in (LENGTHS, SCHEDULES) if top.keys() & rivals for name in rivals}
-    if "k" in top and base.get("mb_update") in ("pooled", "solve"):
+    if "k" in top and base.get("mb_update") in SOLVERS:
         replaced.add("mb_update")
     if top.get("env", base.get("env")) != base.get("env", top.get("env")):
         replaced.add("env_kwargs")

@@ -61,7 +61,9 @@ class Atlas(NamedTuple):
     outlook: Numbers
     """Optimistic values that guide exploration. The planner sets them; visits wear them down."""
     optimism: Numbers
-    """[seeds]: the outlook of a pair that has not been tried."""
+    """[seeds]: the outlook of a pair that is not known."""
+    quota: Numbers
+    """[seeds]: the visits after which it is."""
 
 
 class Rules(NamedTuple):

@@ -132,7 +132,7 @@ def _blank_experience(problem: Problem, config: Config) -> Experience:
         if problem.outcomes:
             legal &= torch.tensor(problem.outcomes.legal)
         guided = pairs if config.guided else (seeds, 0, problem.action_count)
-        atlas = Atlas(counts(*pairs), legal, reals(*guided), reals(seeds))
+        atlas = Atlas(counts(*pairs), legal, reals(*guided), reals(seeds), counts(seeds) + 1)
     return Experience(walk, replay, arrival, atlas)
 
 

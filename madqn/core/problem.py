@@ -30,7 +30,7 @@ class Problem:
     """Given where steps must be taken in Python. Otherwise `outcomes` is simulated."""
     gamma: float = DEFAULT_GAMMA
     time_limit: int | None = DEFAULT_TIME_LIMIT
-    """None for arms, which go on for ever."""
+    """None for arms, which go on for ever, and for an environment until a run gives it one."""
     grid: tuple[int, int] | None = None
     """Rows and columns, where the states are the cells of a grid."""
     arrows: str = "↑→↓←"

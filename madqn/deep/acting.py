@@ -25,7 +25,7 @@ def choose(state: NetworkState, setup: Setup, draws: Draws) -> Tensor:
     walk, atlas, online = state.experience.walk, state.experience.atlas, state.online
     here = (setup.seeds, walk.observation)
     if atlas and setup.guided:
-        q = atlas.outlook[here].where(atlas.visits[here] > 0, torch.inf)
+        q = atlas.outlook[here].where(atlas.visits[here] >= atlas.quota.view(-1, 1, 1), torch.inf)
     else:
         q = ask(online, None, setup.seeds, walk.observation, draws.context)
         q = q.masked_fill(explores(draws.explore, walk.step[:, None], setup.rules)[..., None], 0)
@@ -78,10 +78,10 @@ def remember(
         column[setup.seeds[:, 0], slot] = values
     if atlas:
         pair = (setup.seeds, transition.observation, transition.action)
-        atlas.visits.index_put_(pair, active[:, None].long(), accumulate=True)
         if setup.guided:
             worn = _worn_outlook(state, setup, atlas, pair, arrival)
             atlas.outlook[pair] = worn.where(active[:, None], atlas.outlook[pair])
+        atlas.visits.index_put_(pair, active[:, None].long(), accumulate=True)
 
     ended = arrival.ended & active
     episode_return = walk.episode_return + arrival.reward.sum(1) * active
@@ -99,7 +99,8 @@ def _worn_outlook(
     state: NetworkState, setup: Setup, atlas: Atlas, pair: tuple[Tensor, ...], arrival: Arrival
 ) -> Tensor:
     there = (setup.seeds, arrival.next_observation)
-    ahead = atlas.outlook[there].where(atlas.visits[there] > 0, atlas.optimism[:, None, None])
+    known = atlas.visits[there] >= atlas.quota.view(-1, 1, 1)
+    ahead = atlas.outlook[there].where(known, atlas.optimism[:, None, None])
     best = only_legal(ahead, arrival.next_observation, state, setup).amax(-1)
     target = bellman_target(arrival.reward, 0.0, setup.rules.gamma * ~arrival.terminated, best)
-    return running_mean(atlas.outlook[pair], target, atlas.visits[pair])
+    return running_mean(atlas.outlook[pair], target, atlas.visits[pair] + 1)

@@ -26,7 +26,8 @@ class Solution:
 def solve_mdp(mdp: MDP, gamma: float, tolerance: float | None = None) -> Solution:
     """Values and Q-values within `tolerance` of the optimal ones, for a batch of one.
 
-    By default the tolerance is 1e-10 of the largest value that the rewards allow.
+    By default the tolerance is 1e-10 of the largest value that the rewards allow, or what rounding
+    leaves.
     """
     if not 0 <= gamma <= 1:
         raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
@@ -39,7 +40,8 @@ def solve_mdp(mdp: MDP, gamma: float, tolerance: float | None = None) -> Solutio
 
         values, policy = total_reward(mdp, tolerance or np.inf)
     else:
-        tolerance = tolerance or 1e-10 * float(mdp.rewards.abs().max()) / (1 - gamma)
+        share = max(1e-10, 1e-14 / (1 - gamma))
+        tolerance = tolerance or share * float(mdp.rewards.abs().max()) / (1 - gamma)
         values = _discounted(mdp, rewards, gamma, tolerance)
     expected = mdp.expect(torch.from_numpy(values)[None, None])[0, 0].numpy()
     q_values = bellman_target(rewards, 0.0, gamma, expected)

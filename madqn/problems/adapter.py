@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from madqn.core.arms import Arms
 from madqn.core.errors import InputError, did_you_mean
-from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
+from madqn.core.problem import Problem
 from madqn.core.spaces import Codec
 from madqn.problems import published
 from madqn.problems.builtin import BUILDERS
@@ -69,6 +69,16 @@ def copies(env: gymnasium.Env) -> Factory:
     return make
 
 
+def others(first: gymnasium.Env, factory: Factory) -> Factory:
+    """A factory such as `lambda: env` gives one object again and again, so that one is copied."""
+
+    def make() -> gymnasium.Env:
+        env = factory()
+        return copies(env)() if env.unwrapped is first.unwrapped else env
+
+    return make
+
+
 def members(vector: VectorEnv) -> Factory:
     """Each seed has its own clock, so the members of a vector environment are stepped apart."""
     if not hasattr(vector, "env_fns"):
@@ -96,7 +106,7 @@ def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool) -> P
     observations, actions = Codec(env.observation_space), Codec(env.action_space)
     if actions.count is None:
         raise InputError(f"{name} has the actions {env.action_space}; madqn needs discrete ones.")
-    outcomes = None if action_mask else published.published_model(env, spare)
+    outcomes, own_limit = (None, None) if action_mask else published.published_model(env, spare)
     simulated = outcomes is not None and published.follows_its_table(env)
     unused = [env]
     problem = Problem(
@@ -106,7 +116,7 @@ def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool) -> P
         Arms.single(observations.count or 0, actions.count),
         outcomes,
         make_env=None if simulated else lambda: unused.pop() if unused else spare(),
-        time_limit=min(filter(None, limits), default=DEFAULT_TIME_LIMIT),
+        time_limit=min(filter(None, [*limits, own_limit]), default=None),
     )
     if simulated and type(base).__name__ in _ARROWS:
         grid = base.desc.shape if hasattr(base, "desc") else base.shape

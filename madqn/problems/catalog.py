@@ -32,7 +32,10 @@ def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False
             return adapter.adapt(env, make(), make, action_mask)
         case _ if callable(env):
             name = getattr(env, "__name__", "environment").strip("<>")
-            return adapter.adapt(name, env(**options), lambda: env(**options), action_mask)
+            first = env(**options)
+            return adapter.adapt(
+                name, first, adapter.others(first, lambda: env(**options)), action_mask
+            )
         case _ if options:
             raise InputError("env_kwargs apply only to a name or a factory, not to a made object.")
         case Problem():

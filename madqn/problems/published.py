@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.spaces import Discrete
 
-from madqn.core.errors import InputError
 from madqn.core.outcomes import Outcomes
 
 _TRANSPARENT = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
@@ -39,32 +38,36 @@ def follows_its_table(env: gymnasium.Env) -> bool:
     )
 
 
-def published_model(env: gymnasium.Env, spare: Callable[[], gymnasium.Env]) -> Outcomes | None:
-    """The model in `P`, or None if there is none or it may not be what `step` does.
+def published_model(
+    env: gymnasium.Env, spare: Callable[[], gymnasium.Env]
+) -> tuple[Outcomes | None, int | None]:
+    """The model in `P`, unless it may not be what `step` does; and any time limit that was seen.
 
     An environment from elsewhere is believed if a random walk through a `spare` one agrees.
     """
     base: Any = env.unwrapped
     states, actions = env.observation_space, env.action_space
     if not (hasattr(base, "P") and is_bare(env)):
-        return None
+        return None, None
     if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
-        return None
+        return None, None
     if follows_its_table(env):
-        return _read(base.P, states, actions, base.initial_state_distrib)
+        return _read(base.P, states, actions, base.initial_state_distrib), None
     if any(_from_toy_text(parent) for parent in type(base).__mro__):
-        return None  # Its `step` was changed, perhaps in states that no random walk reaches.
+        return None, None  # Its `step` was changed, perhaps where no random walk goes.
     probe = spare()
-    start = _start(probe, states)
+    if (start := _start(probe, states)) is None:
+        return None, None
     try:
-        outcomes = None if start is None else _read(base.P, states, actions, start)
-    except (InputError, LookupError, TypeError, ValueError) as error:
+        outcomes = _read(base.P, states, actions, start)
+    except (LookupError, TypeError, ValueError) as error:
         _log.warning("The environment's P is not used: %s", error)
-        return None
-    if outcomes and not _agrees(probe, base.P):
+        return None, None
+    seen, limits = _random_walk(probe)
+    if len(limits) > 1 or not _agrees(seen, base.P):
         _log.warning("The environment's P is not used: step() does something else.")
-        return None
-    return outcomes
+        return None, None
+    return outcomes, min(limits, default=None)
 
 
 def _from_toy_text(thing: Any) -> bool:
@@ -97,15 +100,24 @@ def _start(env: gymnasium.Env, states: Discrete) -> np.ndarray | None:
     return np.eye(1, int(states.n), seen[0])[0] if len(seen) == 1 else None
 
 
-def _agrees(env: gymnasium.Env, P: Any) -> bool:
+def _random_walk(env: gymnasium.Env) -> tuple[dict[tuple[int, int], Counter], set[int]]:
+    """The outcomes of each pair, and the lengths at which episodes were truncated."""
     seen: dict[tuple[int, int], Counter] = defaultdict(Counter)
-    state, _ = env.reset(seed=0)
+    state, length, limits = env.reset(seed=0)[0], 0, set()
     env.action_space.seed(1)
     for _ in range(_PROBE_STEPS):
         action = int(env.action_space.sample())
         next_state, reward, terminated, truncated, _ = env.step(action)
         seen[int(state), action][int(next_state), float(reward), bool(terminated)] += 1
-        state = env.reset()[0] if terminated or truncated else next_state
+        state, length = next_state, length + 1
+        if truncated:
+            limits.add(length)
+        if terminated or truncated:
+            state, length = env.reset()[0], 0
+    return seen, limits
+
+
+def _agrees(seen: dict[tuple[int, int], Counter], P: Any) -> bool:
     for (state, action), counts in seen.items():
         chances: dict[Any, float] = defaultdict(float)
         for probability, next_state, reward, terminated in P[state][action]:

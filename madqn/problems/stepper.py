@@ -30,7 +30,7 @@ class Episodes:
     def reset(self, key: int, episode: int) -> Any:
         """Each episode has a seed of its own, so that its actions are enough to play it again."""
         self.actions = []
-        observation, self.info = self.env.reset(seed=key + episode)
+        observation, self.info = self.env.reset(seed=(key + episode) % 2**31)
         return self._see(observation)
 
     def step(self, action: int) -> tuple[Any, float, bool, bool]:

@@ -56,8 +56,8 @@ def _choose(table: Table, habits: Habits, experience: Experience, seed: int, mom
         if not atlas.legal[seed, state, action]:
             continue
         if habits.guided:
-            tried = atlas.visits[seed, state, action]
-            value = atlas.outlook[seed, state, action] if tried else np.inf
+            known = atlas.visits[seed, state, action] >= atlas.quota[seed]
+            value = atlas.outlook[seed, state, action] if known else np.inf
         else:
             value = 0.0 if exploring else table.q[seed, 0, state, action]
         if value >= best:
@@ -72,14 +72,14 @@ def _absorb(table: Table, habits: Habits, experience: Experience, seed: int, mom
     capacity, only = replay.reward.shape[1] - 1, np.int64(0)
     slot = walk.step[seed] % capacity
     walk.step[seed] += 1
+    if habits.guided:
+        _wear_outlook(table, experience, seed)
     store(experience, seed, only, slot, only)
     for update in range(1 + habits.dyna_updates):
         if update:
             drawn = streams.draw(moment, streams.REPLAY + update)
             slot = streams.below(drawn, min(walk.step[seed], capacity))
         learn(table, experience, (seed, slot, only), only)
-    if habits.guided:
-        _wear_outlook(table, experience, seed)
 
     walk.episode_step[seed] += 1
     walk.observation[seed, 0] = arrival.next_observation[seed, 0]
@@ -92,13 +92,15 @@ def _absorb(table: Table, habits: Habits, experience: Experience, seed: int, mom
 
 @lean_kernel
 def _wear_outlook(table: Table, experience: Experience, seed: int) -> None:
+    """Before the visit is counted, since a pair that leads to its own state is not yet known."""
     walk, _, arrival, atlas = experience
     next_state, best = arrival.next_observation[seed, 0], -np.inf
     for next_action in range(table.q.shape[3]):
         pair = (seed, next_state, next_action)
         if atlas.legal[pair]:
-            best = max(best, atlas.outlook[pair] if atlas.visits[pair] else atlas.optimism[seed])
+            known = atlas.visits[pair] >= atlas.quota[seed]
+            best = max(best, atlas.outlook[pair] if known else atlas.optimism[seed])
     discount = 0.0 if arrival.terminated[seed, 0] else table.rules.gamma
     target = bellman_target(arrival.reward[seed, 0], 0.0, discount, best)
     pair = (seed, walk.observation[seed, 0], walk.action[seed, 0])
-    atlas.outlook[pair] = running_mean(atlas.outlook[pair], target, atlas.visits[pair])
+    atlas.outlook[pair] = running_mean(atlas.outlook[pair], target, atlas.visits[pair] + 1)

@@ -82,9 +82,9 @@ class Assist:
         assert atlas is not None
         model = self._estimate(compact=True)
         old, moment = atlas.outlook[:, model.state_ids], streams.moment(walk.key, -1 - walk.step)
-        outlook, optimism = sample_outlook(model, old, self.learner.config.discount, moment)
+        outlook, optimism, quota = sample_outlook(model, old, self.learner.config.discount, moment)
         atlas.outlook[:, model.state_ids] = outlook.where(due.view(-1, 1, 1), old)
-        atlas.optimism[due] = optimism[due]
+        atlas.optimism[due], atlas.quota[due] = optimism[due], quota[due]
 
     def _estimate(self, compact: bool) -> Estimate:
         atlas, model = self.learner.experience.atlas, self.model

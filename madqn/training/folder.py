@@ -37,6 +37,16 @@ def new_folder(name: str, parent: Path = Path("runs")) -> Path:
     return folder
 
 
+def own_folder(path: Path) -> Path:
+    """Where a resumed run goes on. A copy of a checkpoint must not replace the one beside it."""
+    found = checkpoint.Checkpoint(path).path
+    if found.name != checkpoint.FILE_NAME:
+        raise InputError(
+            f"{path} is not its folder's own checkpoint. Give a new folder with --out."
+        )
+    return found.parent
+
+
 @contextmanager
 def claimed(folder: Path, resuming: bool) -> Iterator[None]:
     """Hold the folder against other processes. A new run never takes one that has a run in it."""

@@ -57,6 +57,9 @@ def resume(path: Path | str, settings: Mapping[str, Any]) -> tuple[Trainer, MBUp
     _, update, given = split_objects(settings)
     trainer = reopen(path, settings)
     config = trainer.config
+    for name, done in zip(("steps", "episodes"), trainer.clocks, strict=True):
+        if given.get(name, done.min()) < done.min():
+            raise InputError(f"The run already has {done.min():,} {name}; {name} counts them all.")
     if config.algorithm.assisted and config.mb_update not in (
         *BUILT_IN_UPDATES,
         given.get("mb_update"),

@@ -11,9 +11,9 @@ from typing import Any
 import tomli_w
 
 from madqn.core.algorithms import ALGORITHMS
-from madqn.core.config import SCHEDULES, Config, checked, overlaid
+from madqn.core.config import SCHEDULES, SOLVERS, Config, checked, overlaid
 from madqn.core.errors import InputError, did_you_mean
-from madqn.core.problem import Problem
+from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -63,20 +63,23 @@ def complete(given: Mapping[str, Any], problem: Problem) -> Config:
     algo = given.get("algo") or _default_algorithm(problem)
     _require_fit(algo, problem)
     algorithm = ALGORITHMS[algo]
+    solver = "pooled" if algorithm.coupling == "none" else "solve"
+    update = given.get("mb_update", "sweeps" if "k" in given else solver)
+    scheduled = any(name in given for name in SCHEDULES)
     traits = algorithm._asdict() | {
         "algo": algo,
         "problem": problem.name,
-        "finite": bool(problem.state_count),
-        "scheduled": any(name in given for name in SCHEDULES),
+        "scheduled": scheduled,
+        "planned": algorithm.assisted and not scheduled and update in SOLVERS,
     }
     settings: dict[str, Any] = {"algo": algo, "gamma": problem.gamma}
-    settings["time_limit"] = problem.time_limit
+    if problem.arms.coupling == "none":
+        settings["time_limit"] = problem.time_limit or DEFAULT_TIME_LIMIT
     for layer in _default_layers():
         wanted = layer.get("when", {})
         if all(traits[name] in _listed(values) for name, values in wanted.items()):
             settings = overlaid(settings, {name: layer[name] for name in layer.keys() - {"when"}})
-    if "k" in given:
-        settings["mb_update"] = "sweeps"
+    settings["mb_update"] = update
     if given.keys() & {"epsilon", "epsilon_start", "epsilon_end", "epsilon_steps"}:
         settings["exploration"] = "epsilon"
         settings.pop("epsilon", None)
@@ -130,6 +133,13 @@ def _require_sense(config: Config, problem: Problem) -> None:
         for name in ("episodes", "switch", "assist_every_episodes", "time_limit", "action_mask"):
             if getattr(config, name):
                 raise InputError(f"{name} does not apply to {problem.name}, which has no episodes.")
+    if problem.make_env and problem.time_limit and problem.time_limit < (config.time_limit or 0):
+        raise InputError(
+            f"{problem.name} truncates at {problem.time_limit:,} steps by itself, so time_limit "
+            "cannot be higher. For a Gymnasium id, set max_episode_steps in env_kwargs."
+        )
+    if problem.arms.is_bandit and config.anchored and config.mb_update in ("sweeps", "prioritised"):
+        raise InputError("anchor holds the indices, which sweeps do not move. Use --no-anchor.")
     if config.gamma == 1 and coupling in ("rested", "budget"):
         raise InputError(f"{config.algo} needs a gamma below 1.")
     if config.action_mask and problem.make_env is None:

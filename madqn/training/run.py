@@ -85,9 +85,7 @@ class Run:
         if action_mask is not None:
             legal = legal_actions(action_mask, problem)
         elif atlas:
-            legal = atlas.legal[position, problem.observations.encode(observation)].numpy(
-                force=True
-            )
+            legal = atlas.legal[position, self._encoded(observation)].numpy(force=True)
         elif self.config.action_mask:
             raise InputError("This run was trained with action masks; pass action_mask.")
         else:
@@ -119,9 +117,19 @@ class Run:
             raise InputError(f"This run has the seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
         return 0 if seed is None else seeds.index(seed)
 
+    def _encoded(self, observation: Any) -> Any:
+        codec = self.trainer.problem.observations
+        try:
+            encoded = codec.encode(observation)
+        except (LookupError, TypeError, ValueError):
+            encoded = None
+        if encoded is None or (codec.count is None and len(encoded) != codec.width):
+            raise InputError(f"The observation {observation!r} is not in {codec.space}.")
+        return encoded
+
     def _q_at(self, observations: Any, legal: np.ndarray) -> np.ndarray:
         learner = self.trainer.learner
-        encoded = [learner.problem.observations.encode(each) for each in observations]
+        encoded = [self._encoded(each) for each in observations]
         if not learner.problem.state_count:
             mask = legal if self.config.action_mask else legal[:0]
             encoded = [np.append(each, mask).astype(np.float32) for each in encoded]
