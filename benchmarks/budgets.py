@@ -9,7 +9,6 @@ import numpy as np
 from common import mean_and_interval, steps_text, train
 
 import madqn
-from madqn.problems.bandits import circular
 
 ASSISTED = ("ma-lagrange-q", "ma-lagrange-dqn")
 STEPS = 5_000
@@ -45,9 +44,10 @@ def levels():
 
 def large():
     options = {"types": "AB" * 50, "budget": 50}
-    bandit = circular(arms=10, active=3)
-    arm = madqn.Arm(bandit.outcomes, np.arange(2.0), count=10)
-    whittle = madqn.solve_arms(bandit)["value"]
+    # A ring on which acting pays 1 more, so that using the whole budget is always right.
+    down = 0.6 * np.eye(4) + 0.4 * np.roll(np.eye(4), -1, axis=1)
+    arm = madqn.Arm.restless(down, down.T, [-1, 0, 0, 1], [0, 1, 1, 2], count=10)
+    whittle = madqn.solve_arms(madqn.restless(arm, active=3, gamma=0.9))["value"]
     for algo in ASSISTED:
         length = {"algo": algo, "steps": STEPS, "eval_every": STEPS}
         found = train("coupled", env_kwargs=options, **length).evaluate()

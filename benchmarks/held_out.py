@@ -1,11 +1,12 @@
 """Assisted against plain learners, all with their defaults, on problems that the tuning left out.
 
-    pip install icu-sepsis && python benchmarks/held_out.py
+    pip install icu-sepsis && python benchmarks/held_out.py [PROBLEM...]
 
 Blackjack has no table of its own, so its policies are scored on a model worked out here.
 """
 
 import itertools
+import sys
 from functools import cache
 
 import numpy as np
@@ -75,10 +76,11 @@ def main():
         "CliffWalking-v1": ("CliffWalking-v1", {"steps": 3_000}),
         "Blackjack-v1": ("Blackjack-v1", {"steps": 10_000, "gamma": 1, "eval_episodes": 0}),
         "ICU-Sepsis": (patients, {"steps": 20_000, "gamma": 1, "time_limit": 500}),
+        "ICU-Sepsis, long": (patients, {"steps": 200_000, "gamma": 1, "time_limit": 500}),
     }
-    for name, (env, settings) in problems.items():
-        results = []
-        for algo in ("q", "maql", "dqn", "madqn"):
+    for name in sys.argv[1:] or problems:
+        (env, settings), results = problems[name], []
+        for algo in ("q", "maql") if "long" in name else ("q", "maql", "dqn", "madqn"):
             run = train(env, algo=algo, eval_every=settings["steps"], **settings)
             values = run.evaluate().get("score") or [
                 blackjack_return(run, seed) for seed in range(20)

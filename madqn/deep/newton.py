@@ -10,7 +10,7 @@ from torch import Tensor
 
 from madqn.deep.network import Network, forward
 
-_CLOSE_ENOUGH = 1e-4
+_CLOSE_ENOUGH = 3e-4
 _DAMPING = 1e-4
 _FEWEST_ACTIVE = 0.55
 
@@ -25,28 +25,23 @@ def polished(
     # Each step switches a few of a row's units off, and none on. A row that runs low starts afresh.
     starved = (rows > 0).float().mean(2, keepdim=True) < _FEWEST_ACTIVE
     rows = rows.abs().where(starved & mask.any(2, keepdim=True) & (steps > 0), rows)
-    values = forward(network, rows)
-    error = (values[-1] - goals) * mask
-    size = error.square().sum(2, keepdim=True)
-    stride = torch.ones_like(size)
+    sizes = ((forward(network, rows)[-1] - goals) * mask).square().sum(2)
+    strides, seeds = torch.ones_like(sizes), torch.arange(len(rows), device=rows.device)[:, None]
     for _ in range(steps):
-        wanted = size > _CLOSE_ENOUGH**2
+        wanted = sizes > _CLOSE_ENOUGH**2
         if not wanted.any():
             break
-        tried = rows - stride * _least_change(_jacobian(network, values) * mask[..., None], error)
-        tried_values = forward(network, tried)
-        tried_error = (tried_values[-1] - goals) * mask
-        tried_size = tried_error.square().sum(2, keepdim=True)
+        some = (seeds, wanted.argsort(dim=1, descending=True)[:, : wanted.sum(1).max()])
+        old, goal, fitted, stride = rows[some], goals[some], mask[some], strides[some]
+        values = forward(network, old)
+        jacobian = _jacobian(network, values).mul_(fitted[..., None])
+        new = old - stride[..., None] * _least_change(jacobian, (values[-1] - goal) * fitted)
+        size = ((forward(network, new)[-1] - goal) * fitted).square().sum(2)
         # A step that crosses ReLU kinks can make things worse. It is tried again, shorter.
-        better = wanted & (tried_size < size)
-        stride = (stride * 2).clamp(max=1).where(better, stride * 0.3)
-        pairs = zip(
-            (tried, tried_error, tried_size, *tried_values),
-            (rows, error, size, *values),
-            strict=True,
-        )
-        rows, error, size, *values = (new.where(better, old) for new, old in pairs)
-    return rows, size.sum((1, 2))
+        better = wanted[some] & (size < sizes[some])
+        rows[some], sizes[some] = new.where(better[..., None], old), size.where(better, sizes[some])
+        strides[some] = (stride * 2).clamp(max=1).where(better, stride * 0.3)
+    return rows, sizes.sum(1)
 
 
 def _jacobian(network: Network, values: list[Tensor]) -> Tensor:
@@ -62,4 +57,4 @@ def _least_change(jacobian: Tensor, error: Tensor) -> Tensor:
     gram = jacobian @ jacobian.mT
     diagonal = gram.diagonal(dim1=2, dim2=3)
     diagonal += _DAMPING * diagonal.mean(2, keepdim=True) + 1e-12
-    return (torch.linalg.solve_ex(gram, error)[0][..., None] * jacobian).sum(2)
+    return (torch.linalg.solve_ex(gram, error)[0][..., None, :] @ jacobian)[..., 0, :]
