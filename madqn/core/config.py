@@ -83,7 +83,7 @@ class RunSettings(Settings):
     seeds: Annotated[int, Field(gt=0, le=100_000)] = 1
     """How many seeds to train together."""
     eval_every: Count = 100
-    """Steps between rows of metrics.csv. Default: about 50 rows a run."""
+    """Steps between rows of metrics.csv. Default: 50 to 100 rows a run, fewer for large models."""
     eval_episodes: NonNegativeInt = 10
     """Episodes behind each row, where there is no true model. The last row has ten times more."""
     checkpoint_every: PositiveFloat = 30

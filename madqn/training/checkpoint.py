@@ -55,7 +55,10 @@ def save(trainer: Trainer, path: Path) -> None:
     partial = path.with_suffix(".partial")
     try:
         tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        partial.touch()
+        usual_mode = partial.stat().st_mode  # safetensors makes files that only their owner reads.
         safetensors.torch.save_file(tensors, partial, {"madqn": as_json(header)})
+        partial.chmod(usual_mode)
         with partial.open("rb+") as written:
             os.fsync(written)
         partial.replace(path)

@@ -20,6 +20,8 @@ PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 """Inside the package in a wheel, beside it in a checkout."""
 
 _ROWS_A_RUN = 50
+_OUTCOMES_MEASURED_A_RUN = 2e7
+"""An exact measurement reads the whole model, so a large one gets fewer rows."""
 _STEPS_AN_EPISODE = 50
 
 
@@ -85,7 +87,9 @@ def complete(given: Mapping[str, Any], problem: Problem) -> Config:
         settings.pop("epsilon", None)
     settings = overlaid(settings, given)
     length = settings.get("steps") or settings["episodes"] * _STEPS_AN_EPISODE
-    settings.setdefault("eval_every", _round_down(length / _ROWS_A_RUN))
+    size = len(problem.outcomes.reward) if problem.outcomes else 1
+    rows = min(max(_OUTCOMES_MEASURED_A_RUN / size, 2), _ROWS_A_RUN)
+    settings.setdefault("eval_every", _round_down(length / rows))
     config = Config(**settings)
     _require_sense(config, problem)
     return config
