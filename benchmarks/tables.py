@@ -13,7 +13,7 @@ from common import first_steps, mean_and_interval, train
 
 def papers_settings():
     learners = {
-        "Q-learning, slow": {"algo": "q", "rate": "constant", "alpha": 0.25},
+        "Q-learning, slow": {"algo": "q", "rate": "constant", "alpha": 0.28},
         "Q-learning, fast": {"algo": "q", "rate": "constant", "alpha": 0.8},
         "Q-learning, adaptive": {"algo": "q"},
         "MAQL": {},

@@ -35,7 +35,7 @@ def _of(name: str, rates: dict[str, Any]) -> list[str]:
 
 # The paper does not give its slow and fast rates. These two match its success rates on Taxi.
 _RATES: dict[str, dict[str, Any]] = {
-    "slow": {"rate": "constant", "alpha": 0.25},
+    "slow": {"rate": "constant", "alpha": 0.28},
     "fast": {"rate": "constant", "alpha": 0.8},
     "adaptive": {},
 }

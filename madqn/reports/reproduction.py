@@ -13,8 +13,8 @@ _DASHES = {"slow": ":", "fast": "--"}
 
 
 def figure(name: str, experiment: Experiment, outcomes: Outcomes) -> Figure:
-    title = f"{experiment.source} ({name}): means over the seeds, with 95% bands"
-    drawn, panels = plots.panels(len(experiment.panels), title, legend_inches=1.9)
+    title = f"{experiment.source}, preset {name}: means over the seeds, with 95% bands"
+    drawn, panels = plots.panels(len(experiment.panels), title, legend_inches=2.4)
     constants = outcomes[OURS].constants
     # Runs that differ only in their rate share a colour.
     families = [*dict.fromkeys(_family(label) for label in outcomes)]
