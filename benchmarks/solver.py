@@ -51,7 +51,7 @@ for name, make in PROBLEMS.items():
             theirs = peers.run(
                 "solvers",
                 "solvers.py",
-                peer=peer,
+                library=peer,
                 folder=folder,
                 gamma=problem.gamma,
                 tolerance=TOLERANCE,

@@ -38,9 +38,9 @@ def mdpsolver(P, R, gamma, tolerance):
         yield model.getRuntime() / 1000, np.array(model.getValueVector())
 
 
-def main(peer, folder, gamma, tolerance):
+def main(library, folder, gamma, tolerance):
     P, R = sparse.csr_matrix(sparse.load_npz(f"{folder}/P.npz")), np.load(f"{folder}/R.npy")
-    solver = {"QuantEcon": quantecon, "mdpsolver": mdpsolver}[peer]
+    solver = {"QuantEcon": quantecon, "mdpsolver": mdpsolver}[library]
     seconds, values = min(solver(P, R, gamma, tolerance), key=lambda result: result[0])
     return {"seconds": seconds, "gap": abs(values - np.load(f"{folder}/values.npy")).max()}
 

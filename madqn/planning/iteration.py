@@ -5,7 +5,9 @@ import numpy as np
 from madqn.core.formulas import bellman_target
 from madqn.core.jit import kernel, lean_kernel
 
-_POLICY_SWEEPS = 8
+_MOST_POLICY_SWEEPS = 9
+_FORCING = 0.1
+"""A policy that may yet change is evaluated only until its error has fallen by this much."""
 
 
 @kernel
@@ -36,7 +38,7 @@ def iterate(
     own_rewards = np.empty((states, 1))
     unused = np.empty_like(policy)
     horizon = gamma / (1 - gamma)
-    bound = np.inf
+    bound = first = np.inf
     for number in range(rounds):
         low, high = _sweep(
             offsets, successors, probabilities, rewards, gamma, values, updated, policy, number % 2
@@ -55,9 +57,12 @@ def iterate(
                 size += 1
             own_offsets[state + 1] = size
             own_rewards[state, 0] = rewards[state, policy[state]]
-        for sweep in range(_POLICY_SWEEPS + 1):
+        # Each round about squares the error, so later ones are worth more sweeps.
+        first = bound if number == 0 else first
+        wanted = max(bound * _FORCING * min(bound / first, 1.0) ** 0.5, tolerance / 2)
+        for sweep in range(_MOST_POLICY_SWEEPS * (3 if conserving else 1)):
             source, result = (values, updated) if sweep % 2 else (updated, values)
-            _sweep(
+            low, high = _sweep(
                 own_offsets,
                 own_successors,
                 own_probabilities,
@@ -68,6 +73,8 @@ def iterate(
                 unused,
                 (number + sweep + 1) % 2,
             )
+            if conserving and sweep % 2 == 0 and horizon * (high - low) / 2 <= wanted:
+                break
     return bound
 
 

@@ -49,9 +49,9 @@ def solve_mdp(mdp: MDP, gamma: float, tolerance: float | None = None) -> Solutio
 
 
 def _discounted(mdp: MDP, rewards: np.ndarray, gamma: float, tolerance: float) -> np.ndarray:
-    conserving = bool(((mdp.survival > 1 - 1e-14) | ~mdp.legal).all())
-    # From below, every sweep raises the values, which makes the iteration converge.
-    values = np.full(mdp.states, min(rewards.max(1).min(), 0) / (1 - gamma))
+    conserving = mdp.outcomes is not None and not mdp.outcomes.terminated.any()
+    # Sweeps in place are sure to converge from below. Synchronous ones do from anywhere.
+    values = np.full(mdp.states, 0.0 if conserving else min(rewards.max(1).min(), 0) / (1 - gamma))
     rows = (mdp.offsets.numpy(), mdp.successors.numpy(), mdp.probabilities.numpy())
     while True:
         bound = iterate(
