@@ -26,6 +26,7 @@ PAPER = {
     "algo": "madqn",
     "switch": (25, 50, 75),
     "mb_update": "sweeps",
+    "rescale": False,
     "fit_newton": 0,
     "fit_epochs": 200,
 }

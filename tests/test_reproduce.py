@@ -28,7 +28,11 @@ def test_a_claim_needs_more_than_noise():
     def outcome(mean, seed):
         return Outcome(
             pd.DataFrame(
-                {"seed": range(20), "error": np.random.default_rng(seed).normal(mean, 1, 20)}
+                {
+                    "seed": range(20),
+                    "step": 1,
+                    "error": np.random.default_rng(seed).normal(mean, 1, 20),
+                }
             ),
             {},
         )
@@ -51,3 +55,11 @@ def test_reproduce_writes_a_figure_and_verdicts(cli, tmp_path):
     assert (tmp_path / "out" / "gridworld.png").stat().st_size > 10_000
     assert cli("reproduce", "gridworld", "--out", "out")[0] == 2
     assert "Did you mean taxi" in cli("reproduce", "taxy")[2]
+
+
+def test_running_longer_is_not_learning_faster():
+    def outcome(length):
+        rows = [(seed, step, float(step < 5)) for seed in range(3) for step in range(1, length)]
+        return Outcome(pd.DataFrame(rows, columns=["seed", "step", "error"]), {})
+
+    assert not lower("error", ("long", "short"))({"long": outcome(30), "short": outcome(8)}).holds

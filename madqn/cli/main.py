@@ -1,6 +1,8 @@
 """The `madqn` command."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import logging
 import sys
@@ -35,6 +37,9 @@ def main(words: Sequence[str] | None = None) -> None:
     log = logging.getLogger("madqn")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    # Importing torch makes a million lasting objects, which the collector would scan many times.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.path.append(str(Path.cwd()))  # So that module:name finds the user's own files.
     try:
         vars(arguments).pop("run")(arguments)

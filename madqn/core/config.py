@@ -117,6 +117,8 @@ class AssistSettings(Settings):
     """Adam's passes over the targets, where those steps fall short or are turned off."""
     fit_lr: PositiveFloat = 3e-3
     """The learning rate of those passes, at its peak."""
+    rescale: bool = True
+    """Scale a network's outputs to the range of the targets before each fit."""
     anchor: bool = True
     """Replay the transitions that an MBUpdate has seen with its targets, and hold its prices."""
 

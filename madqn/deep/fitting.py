@@ -43,7 +43,8 @@ def fit(
 ) -> None:
     """Fit the online network, whose values at `states` are `q`, and copy it to the target."""
     walk, fitted = state.experience.walk, mask.flatten(1).any(1)
-    _rescale(state, q, targets, mask, fitted)
+    if config.rescale:
+        _rescale(state, q, targets, mask, fitted)
     goals, mask = (
         state.units.output(targets).where(mask, 0).float().flatten(1, 2),
         mask.flatten(1, 2),

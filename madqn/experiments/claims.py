@@ -13,9 +13,10 @@ class Outcome(NamedTuple):
     rows: pd.DataFrame
     constants: dict[str, Any]
 
-    def overall(self, metric: str) -> np.ndarray:
-        """Each seed's mean over its whole run, which rewards learning early."""
-        return self.rows.groupby("seed")[metric].mean().to_numpy()
+    def overall(self, metric: str, steps: np.ndarray) -> np.ndarray:
+        """Each seed's mean over `steps`, which rewards learning early. Its last value stands."""
+        by_seed = self.rows.groupby("seed")
+        return np.array([np.interp(steps, own.step, own[metric]).mean() for _, own in by_seed])
 
     def final(self, metric: str) -> np.ndarray:
         return self.rows.groupby("seed")[metric].last().to_numpy()
@@ -38,6 +39,12 @@ def shown(samples: np.ndarray) -> str:
     )
 
 
+def common_steps(outcomes: Outcomes) -> np.ndarray:
+    """Runs of equally many episodes differ in steps, but must be averaged over the same ones."""
+    steps = pd.concat([outcome.rows.step for outcome in outcomes.values()])
+    return np.linspace(steps.min(), steps.max(), 200)
+
+
 def is_below(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether the 95% interval of the difference, seed by seed, lies below 0."""
     return bool((first - second).mean() + half_width(first - second) < 0)
@@ -47,7 +54,10 @@ def lower(metric: str, *pairs: tuple[str, str]) -> Check:
     """In each pair of runs, the first has the lower mean over the run."""
 
     def check(outcomes: Outcomes) -> Verdict:
-        means = [[outcomes[label].overall(metric) for label in pair] for pair in pairs]
+        means = [
+            [outcomes[label].overall(metric, common_steps(outcomes)) for label in pair]
+            for pair in pairs
+        ]
         text = "; ".join(f"{shown(first)} against {shown(second)}" for first, second in means)
         return Verdict(f"mean {metric} {text}", all(is_below(*both) for both in means))
 
@@ -70,7 +80,10 @@ def varies_less(metric: str, steady: Sequence[str], shaky: Sequence[str]) -> Che
 
     def check(outcomes: Outcomes) -> Verdict:
         first, second = (
-            np.ptp([outcomes[label].overall(metric) for label in labels], axis=0)
+            np.ptp(
+                [outcomes[label].overall(metric, common_steps(outcomes)) for label in labels],
+                axis=0,
+            )
             for labels in (steady, shaky)
         )
         text = f"range of the mean {metric} {shown(first)} against {shown(second)}"
