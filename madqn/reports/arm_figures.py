@@ -27,7 +27,7 @@ def indices_by_state(trainer: Trainer, axes: Axes) -> None:
     if exact := trainer.judge.constants.get("exact_indices"):
         axes.plot(states, exact, "_", color="0.2", ms=max(4, 120 / len(states)), label="exact")
     axes.errorbar(states, learned.mean(0), half_width(learned), fmt="o", ms=3, label="learned")
-    axes.legend(fontsize=8)
+    axes.legend(fontsize=8, markerscale=min(1, len(states) / 12 + 0.3))
     _by_state(trainer, axes, "Indices now")
 
 

@@ -14,6 +14,8 @@ from madqn.training.trainer import Trainer
 
 Picture = Callable[[Axes], None]
 
+_SHARES = ("score", "gap_closed", "success_rate", "coverage")
+"""Shown from 0 to 1 at least, so that a flat curve looks flat."""
 _LEVELS = {
     "optimal_value": ("optimal", "--"),
     "upper_bound": ("Lagrangian bound", ":"),
@@ -24,8 +26,8 @@ _LEVELS = {
 
 def report(trainer: Trainer) -> Figure:
     config, present = trainer.config, {name for row in trainer.history for name in row}
-    if "score" in present and trainer.problem.time_limit:
-        present.remove("value")  # The same curve, on another scale.
+    if "score" in present:  # The same curve, on another scale.
+        present.discard("value" if trainer.problem.time_limit else "gap_closed")
     curves = [partial(_metric, trainer, name) for name in TITLES if name in present]
     drawings: list[Picture] = [*curves[:2], *pictures(trainer).values(), *curves[2:]]
     title = f"{config.algo} on {config.env}: "
@@ -64,6 +66,9 @@ def _metric(trainer: Trainer, name: str, axes: Axes) -> None:
     plots.band(axes, line)
     if name in ("loss", "index_error") and 0 < 30 * line.mean.min() < line.mean.max():
         axes.set(yscale="log", ylim=(line.mean.min() / 2, line.mean.max() * 2))
+    if name in _SHARES:
+        axes.update_datalim([(line.steps[0], 0), (line.steps[0], 1)])
+        axes.autoscale_view()
     if name == "budget_used":
         axes.axhline(trainer.problem.arms.budget, color="0.3", lw=1, ls="--")
     if name == "q_bias":
