@@ -3,6 +3,7 @@
 So the same function runs eagerly, compiled, and inside a CUDA graph.
 """
 
+import torch
 from torch import Tensor
 
 from madqn.core import streams
@@ -16,6 +17,8 @@ from madqn.deep.target import soft_update
 def step(state: NetworkState, setup: Setup, learn: bool) -> None:
     """Without a simulator, Python has stepped the environments and awaits the next actions."""
     walk = state.experience.walk
+    # Made here, the compiler knows what it holds. As an input it trips a fault in Inductor.
+    setup = setup._replace(seeds=torch.arange(len(walk.key), device=walk.key.device)[:, None])
     active, draws = running(walk), draw(state, setup)
     if setup.simulator:
         action = _actions(state, setup, draws)
