@@ -208,7 +208,7 @@ def test_auto_works_without_a_compiler(tmp_path, monkeypatch, caplog):
     ("env", "settings"),
     [
         ("windy", {"algo": "dqn", "double": True, "max_grad_norm": 1.0, "episodes": 3}),
-        pytest.param("Taxi-v4", {"algo": "madqn", "steps": 400}, marks=pytest.mark.slow),
+        ("Taxi-v4", {"algo": "madqn", "steps": 400}),
         pytest.param(
             "CartPole-v1", {"algo": "dqn", "steps": 400, "huber": 1.0}, marks=pytest.mark.slow
         ),
