@@ -12,7 +12,7 @@ FOLDER = Path(os.environ.get("MADQN_PEERS", HERE / ".peers"))
 
 _TORCH = f"torch=={version('torch').partition('+')[0]}"
 PACKAGES = {
-    "sb3": [_TORCH, "stable-baselines3"],
+    "sb3": [_TORCH, "stable-baselines3", "rl_zoo3"],
     "rejax": ["rejax", "gymnax<1"],
     "rejax-cuda": ["rejax", "gymnax<1", "jax[cuda12]"],
     "solvers": ["quantecon", "mdpsolver", "markovianbandit-pkg"],

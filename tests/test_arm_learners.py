@@ -123,7 +123,7 @@ def test_on_policy_learners_activate_the_highest_indices(algo):
             "epsilon": 0,
             "beta": 0,
         }
-    )[0].learner
+    ).learner
     learner.pricing.prices[0, :, 0] = priority = torch.tensor([1.0, 3, 2, 0])
     learner.experience.walk.until_step.fill_(30)
     learner.experience.walk.until_episode.fill_(1)

@@ -226,10 +226,11 @@ class MaskedVectors(Masked):
         (Masked, {"algo": "dqn"}),
         (Masked, {"algo": "dqn", "double": True}),
         (MaskedVectors, {"algo": "dqn"}),
+        (MaskedVectors, {"algo": "madqn"}),
     ],
 )
 def test_an_illegal_action_has_no_effect(env, settings):
-    trainer, update = launch.start(
+    trainer = launch.start(
         {
             "env": env,
             "action_mask": True,
@@ -244,7 +245,7 @@ def test_an_illegal_action_has_no_effect(env, settings):
     state = trainer.learner.state
     illegal = state.q if hasattr(state, "q") else state.online.layers[-1].bias
     illegal[..., 1] = 100
-    list(trainer.snapshots(update))
+    list(trainer.snapshots())
     run, observation = madqn.Run(trainer), env().reset()[0]
     q = trainer.learner.q_values(trainer.learner.experience.walk.observation[0]).flatten()
     assert (q[0], q[1]) == (pytest.approx(2, abs=0.1), pytest.approx(100, abs=5))

@@ -84,7 +84,7 @@ def test_adam_agrees_with_torch_and_skips_waiting_seeds():
 
 def stepwise(env, steps, **settings):
     """The learner after each of its steps."""
-    learner = launch.start({"env": env, "algo": "dqn", "compile": "off", **settings})[0].learner
+    learner = launch.start({"env": env, "algo": "dqn", "compile": "off", **settings}).learner
     learner.experience.walk.until_episode.fill_(10**6)
     for step in range(steps + 1):
         learner.experience.walk.until_step.fill_(step)
@@ -217,6 +217,11 @@ def test_auto_works_without_a_compiler(tmp_path, monkeypatch, caplog):
             {"algo": "qwinn", "steps": 400, "gamma": 1, "epsilon": 0.2},
             marks=pytest.mark.slow,
         ),
+        pytest.param(
+            "CartPole-v1",
+            {"algo": "dqn", "steps": 400, "train_every": 8, "gradient_steps": 3},
+            marks=pytest.mark.slow,
+        ),
         pytest.param("rested-10", {"algo": "dgn", "steps": 400}, marks=pytest.mark.slow),
         pytest.param("coupled", {"algo": "lagrange-dqn", "steps": 400}, marks=pytest.mark.slow),
     ],
@@ -226,7 +231,7 @@ def test_the_compiled_step_gives_the_same_bits(env, settings):
         madqn.train(env, seeds=3, compile=mode, device="cpu", eval_every=400, **settings)
         for mode in ("off", "on")
     )
-    assert compiled.trainer.learner._runners[True].compiled
+    assert compiled.trainer.learner._learning.compiled
     assert_same_learning(eager, compiled)
 
 
@@ -237,7 +242,7 @@ def test_the_form_compiled_for_gpus_takes_the_same_steps():
     *_, (_, eager) = stepwise("windy", 40)
     _, learner = next(stepwise("windy", 0))
     learner.experience.walk.until_step.fill_(40)
-    step = just_in_time(learner._runners[True].step)
+    step = just_in_time(learner._learning.step)
     for _ in range(45):
         step()
     torch.testing.assert_close(learner.state.online, eager.state.online)

@@ -23,12 +23,12 @@ SEEN = [
 
 def trainer_that_saw(transitions, shape=(2, 2), **settings):
     mdp = madqn.MDP.from_arrays(*random_arrays(0, *shape))
-    trainer, update = launch.start({"env": mdp, "gamma": 0.5, "steps": 1, **settings})
+    trainer = launch.start({"env": mdp, "gamma": 0.5, "steps": 1, **settings})
     state, action, reward, next_state, terminated = torch.tensor(transitions).double().T
     trainer.assist.model.add(
         0 * state.long(), state.long(), action.long(), reward, next_state.long(), terminated.bool()
     )
-    return trainer, update
+    return trainer, trainer.update
 
 
 def assisted(trainer, update):

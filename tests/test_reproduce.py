@@ -15,7 +15,7 @@ def test_every_preset_is_an_experiment():
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_run_starts_on_one_problem(name):
-    configs = {label: launch.start(own)[0].config for label, own in settings_of(name, {}).items()}
+    configs = {label: launch.start(own).config for label, own in settings_of(name, {}).items()}
     assert (
         len({(c.env, str(c.env_kwargs), c.gamma, c.steps, c.episodes) for c in configs.values()})
         == 1

@@ -91,3 +91,21 @@ def learned(run):
 
 def assert_same_learning(first, second):
     torch.testing.assert_close(learned(first), learned(second), rtol=0, atol=0, equal_nan=True)
+
+
+class Corridor(gymnasium.Env):
+    """A step of 0.1 left or right costs 1, and passing 1 ends the episode."""
+
+    observation_space, action_space = spaces.Box(0, 1.1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.random()
+        return self.seen(), {}
+
+    def step(self, action):
+        self.place = max(self.place + (0.1 if action else -0.1), 0)
+        return self.seen(), -1.0, self.place > 1, False, {}
+
+    def seen(self):
+        return np.array([self.place], np.float32)

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from madqn.core.errors import InputError
-from madqn.planning.mbupdate import MBUpdate
 from madqn.reports.terminal import Progress
 from madqn.training import folder as folders
 from madqn.training import launch
 from madqn.training.assembly import tuned_torch
+from madqn.training.checkpoint import Checkpoint
 from madqn.training.run import Run
 from madqn.training.trainer import Snapshot, Trainer
 
@@ -48,14 +48,14 @@ def train(
         stack.enter_context(tuned_torch())
         folder = None
         if resume is None:
-            trainer, update = launch.start(settings, config)
+            trainer = launch.start(settings, config)
         elif config is not None:
             raise InputError("Give only one of config and resume: a run keeps its own settings.")
         else:
             if out is None or out is NEW_FOLDER or Path(out).resolve() == Path(resume).resolve():
                 folder, out = folders.own_folder(Path(resume)), None
                 stack.enter_context(folders.claimed(folder, resuming=True))
-            trainer, update = launch.resume(resume, settings)
+            trainer = launch.resume(Checkpoint(resume), settings)
         trainer.prepare()
         if out is not None:
             name = f"{Path(trainer.config.env).name}-{trainer.config.algo}"
@@ -65,11 +65,11 @@ def train(
         if sys.stderr.isatty() if progress is None else progress:
             watchers.append(stack.enter_context(closing(Progress(trainer))))
         if folder is None:
-            for snapshot in trainer.snapshots(update):
+            for snapshot in trainer.snapshots():
                 for watch in watchers:
                     watch(snapshot)
         else:
-            _train_in(folder, trainer, update, watchers)
+            _train_in(folder, trainer, watchers)
     return Run(trainer, folder)
 
 
@@ -77,14 +77,15 @@ def load(path: Path | str, env: Any = None, **settings: Any) -> Run:
     """Open a run's folder, by default on the CPU.
 
     `env` is needed only to evaluate an environment that Gymnasium's registry does not have.
+    A run with an encoder needs `encoder=` again.
     """
-    return Run(launch.reopen(path, {"device": "cpu", "env": env} | settings), Path(path))
+    saved = Checkpoint(path)
+    return Run(launch.reopen(saved, {"device": "cpu", "env": env} | settings), saved.path.parent)
 
 
 def _train_in(
     folder: Path,
     trainer: Trainer,
-    update: MBUpdate | None,
     watchers: list[Callable[[Snapshot], None]],
 ) -> None:
     from madqn.reports import figures  # matplotlib is slow to import
@@ -93,7 +94,7 @@ def _train_in(
     with _noting_signals() as signals:
         saver = folders.Saver(trainer, folder)
         with closing(Board(trainer, folder)) as board:
-            for snapshot in trainer.snapshots(update):
+            for snapshot in trainer.snapshots():
                 board(snapshot)
                 for watch in watchers:
                     watch(snapshot)

@@ -1,6 +1,7 @@
 """`madqn evaluate`"""
 
 import argparse
+import sys
 
 from madqn.cli import flags
 
@@ -9,6 +10,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="A run's folder.")
     parser.add_argument(
         "--env", metavar="MODULE:ID", help="Allow the run's own environment to be imported."
+    )
+    parser.add_argument(
+        "--encoder", metavar="MODULE:NAME", help="Allow the run's own encoder to be imported."
+    )
+    parser.add_argument(
+        "--video",
+        metavar="FILE",
+        nargs="?",
+        const="",
+        help="Film a greedy episode, as .mp4 or .gif. Default: video.mp4 in the run's folder.",
+    )
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="The one to film. Default: the first."
     )
     flags.add_settings(parser, ["eval_episodes"])
     flags.add_json(parser)
@@ -19,5 +33,11 @@ def run(arguments: argparse.Namespace) -> None:
     from madqn.reports.terminal import evaluation_table, strict_json
 
     episodes = getattr(arguments, "eval_episodes", None)
-    measures = load(arguments.folder, arguments.env, eval_episodes=episodes).evaluate()
+    saved = load(arguments.folder, arguments.env, encoder=arguments.encoder, eval_episodes=episodes)
+    if arguments.video is not None:
+        assert saved.folder is not None
+        path = arguments.video or saved.folder / "video.mp4"
+        saved.video(path, arguments.seed)
+        print(f"The video is in {path}.", file=sys.stderr)
+    measures = saved.evaluate()
     print(strict_json(measures) if arguments.json else evaluation_table(measures))

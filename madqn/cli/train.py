@@ -4,6 +4,7 @@ import argparse
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from madqn.cli import flags
 from madqn.core.algorithms import ALGORITHMS
@@ -34,10 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     from madqn.reports.terminal import evaluation_table
 
     settings = vars(arguments) | {"out": arguments.out or runs.NEW_FOLDER}
-    code = {name: settings[name] for name in ("env", "mb_update") if ":" in settings.get(name, "")}
-    named = [
-        word for name, value in code.items() for word in (f"--{name.replace('_', '-')}", value)
-    ]
+    named = _naming(settings, "env", "encoder", "mb_update")
     try:
         trained = runs.train(progress=True, **settings)
     except runs.Interrupted as stop:
@@ -54,9 +52,15 @@ def run(arguments: argparse.Namespace) -> None:
     )
     print(evaluation_table(trained.evaluate()))
     print(f"\nSaved in {folder}; the curves are in {folder / 'report.png'}. Next:")
-    print(f"  {_command('evaluate', folder, *named[: 2 * ('env' in code)])}")
+    print(f"  {_command('evaluate', folder, *_naming(settings, 'env', 'encoder'))}")
     print(f"  {shlex.join(['tensorboard', '--logdir', str(folder.parent)])}")
     print(f"  {_command('train', '--resume', folder, *longer, *named)}")
+
+
+def _naming(settings: dict[str, Any], *names: str) -> list[str]:
+    """The flags that named the user's own code, which a checkpoint may not import by itself."""
+    own = [name for name in names if ":" in settings.get(name, "")]
+    return [word for name in own for word in (f"--{name.replace('_', '-')}", settings[name])]
 
 
 def _command(name: str, *words: object) -> str:

@@ -37,6 +37,10 @@ def _from_json(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
+LARGEST_BATCH = 4_096
+WIDEST_MODEL = 1_024
+"""The most coordinates in a vector that the model takes."""
+
 Count = Annotated[int, Field(gt=0, le=10**15)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -83,7 +87,7 @@ class RunSettings(Settings):
     seeds: Annotated[int, Field(gt=0, le=100_000)] = 1
     """How many seeds to train together."""
     eval_every: Count = 100
-    """Steps between rows of metrics.csv. Default: 50 to 100 rows a run, fewer for large models."""
+    """Steps between rows of metrics.csv. Default: up to 100 rows a run, fewer if they are dear."""
     eval_episodes: NonNegativeInt = 10
     """Episodes behind each row, where there is no true model. The last row has ten times more."""
     checkpoint_every: PositiveFloat = 30
@@ -95,7 +99,7 @@ class RunSettings(Settings):
 
 
 class AssistSettings(Settings):
-    """the model assist (by default, each time the steps have grown by a twentieth)"""
+    """the model assist (by default, each time the steps have grown by a share)"""
 
     switch: Counts | None = None
     """Run MBUpdate after exactly these episodes, such as 25,50,75."""
@@ -105,6 +109,14 @@ class AssistSettings(Settings):
     """Run MBUpdate after every this many steps; 1 means always."""
     assist_from: Annotated[int, Field(ge=0, le=10**15)] = 0
     """Run no MBUpdate before this step."""
+    assist_gap: Count = 20
+    """The fewest steps between MBUpdates on the default schedule."""
+    assist_growth: Annotated[float, Field(ge=0.001, le=10)] = 0.05
+    """The share by which the steps grow between them."""
+    prototypes: Annotated[int, Field(ge=32, le=1_000_000)] = 32_768
+    """The most states in the model of vector observations."""
+    trust: Share | None = None
+    """Hold the weight of that model's targets at this. Default: by how well it predicts."""
     mb_update: str = "pooled"
     """pooled, solve, sweeps, prioritised, or module:name. Default: pooled; with --k, sweeps."""
     k: PositiveInt = 10
@@ -160,7 +172,11 @@ class NetworkSettings(Settings):
 
     hidden: Counts = (64, 64)
     """The widths of the hidden layers."""
-    batch_size: Annotated[int, Field(gt=0, le=4_096)] = 32
+    encoder: str | None = None
+    """module:name of a torch.nn.Module that turns an observation into features for those layers."""
+    standardise: bool = False
+    """Scale observations by their running moments. Default: on for vectors with no encoder."""
+    batch_size: Annotated[int, Field(gt=0, le=LARGEST_BATCH)] = 32
     """Transitions in each update."""
     lr: PositiveFloat = 1e-3
     """Adam's learning rate."""
@@ -168,6 +184,8 @@ class NetworkSettings(Settings):
     """How far the target network moves towards the online one."""
     train_every: Count = 1
     """Steps between updates."""
+    gradient_steps: Annotated[int, Field(gt=0, le=4_000)] = 1
+    """Updates each time, on a new batch each."""
     target_every: Count = 1
     """Steps between moves of the target network."""
     learning_starts: NonNegativeInt = 20

@@ -138,7 +138,7 @@ def _blank_experience(problem: Problem, config: Config) -> Experience:
 
 def _rules(problem: Problem, config: Config) -> Rules:
     start, end = config.epsilon_start, config.epsilon_end
-    if config.epsilon is not None or config.guided:
+    if config.epsilon is not None or (config.guided and problem.state_count):
         start = end = config.epsilon or 0.0
     return Rules(
         gamma=config.discount,

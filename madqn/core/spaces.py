@@ -53,7 +53,7 @@ class Codec:
         else:
             digits = list(_digits_of(self.space, element))
         number = 0
-        for digit, (low, size) in zip(digits, self._ranges, strict=True):
+        for digit, (low, size) in zip(digits, self.ranges, strict=True):
             if not low <= digit < low + size:
                 raise InputError(f"The observation {element!r} is outside its space, {self.space}.")
             number = number * size + int(digit) - low
@@ -61,7 +61,7 @@ class Codec:
 
     def decode(self, number: int) -> Any:
         digits = []
-        for low, size in reversed(self._ranges):
+        for low, size in reversed(self.ranges):
             number, digit = divmod(number, size)
             digits.append(low + digit)
         return _assemble(self.space, reversed(digits))
@@ -72,7 +72,8 @@ class Codec:
         return np.concatenate(lows, axis=None), np.concatenate(sizes, axis=None, dtype=float)
 
     @cached_property
-    def _ranges(self) -> list[tuple[int, int]]:
+    def ranges(self) -> list[tuple[int, int]]:
+        """The lowest value and the number of values of each digit, the most significant first."""
         return [(int(low), int(size)) for low, size in zip(*self._digits, strict=True)]
 
 

@@ -34,6 +34,12 @@ def leaves(tree: Any) -> list[Tensor]:
     return [tree] if isinstance(tree, Tensor) else []
 
 
+def replace_seeds(old: Any, new: Any, seeds: Tensor) -> None:
+    """Copy the tensors of one tree into those of another, where `seeds` is set."""
+    for kept, fresh in zip(leaves(old), leaves(new), strict=True):
+        kept[seeds] = fresh[seeds]
+
+
 def as_arrays(tree: Any) -> Any:
     """NumPy views of tensors on the CPU, and copies of any others."""
     return map_leaves(lambda tensor: tensor.numpy(force=True), tree)

@@ -22,12 +22,12 @@ def only_legal(q: Tensor, observation: Tensor, state: NetworkState, setup: Setup
 
 def choose(state: NetworkState, setup: Setup, draws: Draws) -> Tensor:
     """The best legal action, with ties broken at random. Exploring makes all actions tie."""
-    walk, atlas, online = state.experience.walk, state.experience.atlas, state.online
+    walk, atlas = state.experience.walk, state.experience.atlas
     here = (setup.seeds, walk.observation)
     if atlas and setup.guided:
         q = atlas.outlook[here].where(atlas.visits[here] >= atlas.quota.view(-1, 1, 1), torch.inf)
     else:
-        q = ask(online, None, setup.seeds, walk.observation, draws.context)
+        q = ask(state, setup, walk.observation, draws.context)
         q = q.masked_fill(explores(draws.explore, walk.step[:, None], setup.rules)[..., None], 0)
     q = only_legal(q, walk.observation, state, setup)
     return draws.tie[:, None].where(q == q.amax(-1, keepdim=True), -1).argmax(-1)
@@ -82,6 +82,11 @@ def remember(
             worn = _worn_outlook(state, setup, atlas, pair, arrival)
             atlas.outlook[pair] = worn.where(active[:, None], atlas.outlook[pair])
         atlas.visits.index_put_(pair, active[:, None].long(), accumulate=True)
+
+    if state.moments:
+        share = active if state.td_share is None else active * state.td_share
+        rate = (share.double() / (walk.step + 1)).float()
+        state.moments.absorb(walk.observation, rate.view(-1, 1, 1))
 
     ended = arrival.ended & active
     episode_return = walk.episode_return + arrival.reward.sum(1) * active

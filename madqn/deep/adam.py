@@ -1,5 +1,6 @@
 """Adam with a clock for each seed, which touches only the embedding rows that a batch used."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -34,10 +35,26 @@ def descend(
 
     The gradient's embedding has only `rows`. A row that repeats has its whole gradient each time.
     """
+    update, kept = (
+        updater(optimiser.powers, lr, moving),
+        (network, optimiser.mean, optimiser.square),
+    )
+    for tensors in zip(*(leaves(part.dense) for part in (*kept, gradient)), strict=True):
+        update(*tensors)
+    if gradient.embedding is not None:
+        tables = [part.embedding for part in kept if part.embedding is not None]
+        weights, mean, square = used = [table[rows] for table in tables]
+        update(weights, mean, square, gradient.embedding)
+        for table, values in zip(tables, used, strict=True):
+            table[rows] = values
+
+
+def updater(powers: Tensor, lr: Tensor | float, moving: Tensor) -> Callable[..., None]:
+    """Move the clock on, and return this update as a function of each tensor of weights."""
     moving = moving.to(torch.float32)
     pull1, pull2 = (moving * (1 - beta) for beta in (_BETA1, _BETA2))
-    optimiser.powers.mul_(1 - torch.stack([pull1, pull2], 1))
-    left1, left2 = (1 - optimiser.powers).clamp(min=1e-6).unbind(1)
+    powers.mul_(1 - torch.stack([pull1, pull2], 1))
+    left1, left2 = (1 - powers).clamp(min=1e-6).unbind(1)
     size = moving * lr / (left1 * left2.rsqrt())
     pull1, pull2, size = (per_seed.view(-1, 1, 1) for per_seed in (pull1, pull2, size))
 
@@ -46,12 +63,4 @@ def descend(
         square += (slope * slope).sub_(square).mul_(pull2)
         weights -= (square + _EPSILON**2).rsqrt_().mul_(mean).mul_(size)
 
-    kept = (network, optimiser.mean, optimiser.square)
-    for tensors in zip(*(leaves(part.layers) for part in (*kept, gradient)), strict=True):
-        update(*tensors)
-    if gradient.embedding is not None:
-        tables = [part.embedding for part in kept if part.embedding is not None]
-        weights, mean, square = used = [table[rows] for table in tables]
-        update(weights, mean, square, gradient.embedding)
-        for table, values in zip(tables, used, strict=True):
-            table[rows] = values
+    return update

@@ -9,6 +9,8 @@ from madqn.core.learner import Learner, observation_shape
 from madqn.core.trees import as_tensors, map_leaves
 from madqn.deep import network
 from madqn.deep.adam import adam
+from madqn.deep.encoder import Encoder
+from madqn.deep.moments import Moments
 from madqn.deep.state import Coupled, NetworkState, Setup, Tuning
 from madqn.planning.smoothing import positions_of
 
@@ -18,17 +20,20 @@ _ACTION_FEATURES = 8
 def initial_state(learner: Learner, setup: Setup) -> NetworkState:
     problem, config, prices = learner.problem, learner.config, learner.pricing.prices
     states, outputs = problem.state_count, problem.action_count
-    inputs = states or observation_shape(problem, config)[0]
+    encoder = setup.encoder
+    inputs = states or (encoder.width if encoder else observation_shape(problem, config)[0])
     if setup.coupled:
         inputs += prices[0].numel()
         outputs = outputs if setup.coupled.basis is None else len(setup.coupled.basis)
     keys = streams.keys(config.seed_range, stream=1).tolist()
     online = network.initial(keys, inputs, bool(states), [*config.hidden, outputs])
     online = map_leaves(lambda weights: weights.to(learner.device), online)
+    online = online._replace(encoder=encoder.initial(config.seeds) if encoder else None)
     steps, ones = learner.experience.walk.step, online.layers[0].bias.new_ones(config.seeds)
     anchors = None
     if states and config.anchored:
         anchors = ones.new_full((*prices.shape[:2], states, problem.action_count), torch.nan)
+    blank = ones.new_zeros(config.seeds, 1, inputs) if config.standardise else None
     return NetworkState(
         learner.experience,
         prices,
@@ -39,10 +44,16 @@ def initial_state(learner: Learner, setup: Setup) -> NetworkState:
         adam=adam(online),
         anchors=anchors,
         anchored_steps=torch.zeros_like(steps),
+        moments=None if blank is None else Moments(blank, blank + 1),
+        # On the default schedule the first MBUpdate comes so soon that TD updates wait for it.
+        td_share=ones * (config.assist_from > 0 or not config.default_schedule)
+        if config.anchored and not states
+        else None,
+        frozen=encoder.frozen if encoder else (),
     )
 
 
-def step_setup(learner: Learner) -> Setup:
+def step_setup(learner: Learner, encoder: Encoder | None) -> Setup:
     problem, config, device = learner.problem, learner.config, learner.device
     coupled, arms = _coupled(learner), problem.arms.count
     lanes = {
@@ -61,6 +72,7 @@ def step_setup(learner: Learner) -> Setup:
         map_leaves(lambda knob: knob.float() if knob.is_floating_point() else knob, tuning),
         None if problem.make_env else as_tensors(problem.simulator, device),
         coupled,
+        encoder,
         seeds=torch.arange(config.seeds, device=device)[:, None],
         lanes=torch.cat([first + torch.arange(count) for first, count in lanes.items()]).to(device),
         lane_counts=tuple(lanes.values()),

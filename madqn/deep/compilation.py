@@ -119,6 +119,17 @@ class Runner:
         return _looped(lambda: loader.run(tensors))
 
 
+class PlainRunner(Runner):
+    """For a step with the user's own module in it, which needs autograd and may not compile."""
+
+    def prepare(self, steps: int) -> None:
+        pass
+
+    def _eagerly(self, times: int) -> None:
+        with torch.no_grad():
+            _looped(self.step.eager)(times)
+
+
 def _build(step: Step, package: Path) -> None:
     if not any(map(shutil.which, [os.environ["CXX"]] if "CXX" in os.environ else ["c++", "cl"])):
         raise FileNotFoundError("there is no C++ compiler.")

@@ -1,5 +1,6 @@
 """Q as a neural network."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,9 @@ from madqn.core.problem import Problem
 from madqn.core.trees import as_arrays
 from madqn.deep import acting, fitting, queries, step
 from madqn.deep.building import initial_state, step_setup
-from madqn.deep.compilation import Runner, Step
+from madqn.deep.compilation import PlainRunner, Runner, Step
+from madqn.deep.encoder import Encoder
+from madqn.deep.state import Burst
 from madqn.planning.deciding import Budget, budget_of, spend_all
 
 _STEPS_BETWEEN_CHECKS = 10
@@ -23,26 +26,34 @@ _VALUES_AT_ONCE = 2**16
 
 class NetworkLearner(Learner):
     def __init__(
-        self, problem: Problem, config: Config, pricing: Pricing, device: torch.device
+        self,
+        problem: Problem,
+        config: Config,
+        pricing: Pricing,
+        device: torch.device,
+        encoder: Encoder | None,
     ) -> None:
         super().__init__(problem, config, pricing, device)
-        self.setup = step_setup(self)
+        self.setup = step_setup(self, encoder)
         self.state = initial_state(self, self.setup)
-        self._runners = {
-            learn: Runner(Step(step.step, self.state, self.setup, learn), config.compile)
-            for learn in (True, False)
-        }
+        steps = self.experience.walk.step
+        self._burst = Burst(torch.zeros_like(steps, dtype=torch.bool), steps.new_zeros(()))
+        self._acting = self._runner(step.step, False)
+        if config.gradient_steps == 1:
+            self._learning = self._runner(step.step, True)
+        else:
+            self._learning = self._runner(step.rehearse, self._burst)
         self._phases: set[int] = set()
         self._calls = 0
 
     def expect(self, steps: int) -> None:
-        learning = steps // self.config.train_every
-        counts = {True: learning, False: steps - learning}
+        turns = steps // self.config.train_every * self._makes_td_updates()
+        bursts = self.config.gradient_steps > 1
         until_step = self.experience.walk.until_step
         stops = until_step.clone()
         until_step.zero_()  # With every seed waiting, warm-up steps change nothing.
-        for learn, runner in self._runners.items():
-            runner.prepare(counts[learn])
+        self._acting.prepare(steps if bursts else steps - turns)
+        self._learning.prepare(turns * self.config.gradient_steps)
         until_step.copy_(stops)
 
     def simulate(self) -> None:
@@ -54,21 +65,24 @@ class NetworkLearner(Learner):
 
     def choose(self) -> None:
         self._note_phases()
-        draws = step.draw(self.state, self.setup)
-        self.experience.walk.action.copy_(acting.choose(self.state, self.setup, draws))
+        self._choose()
 
     def absorb(self) -> None:
         self._take(1)
 
     def q_values(self, observations: Tensor) -> Tensor:
-        state, coupled, parts = self.state, self.setup.coupled, []
+        state, parts = self.state, []
         seeds, contexts = self.pricing.prices.shape[:2]
         for some in observations.split(max(_VALUES_AT_ONCE // (seeds * contexts), 1)):
             context = torch.arange(contexts, device=self.device).repeat_interleave(len(some))
             some = some.expand(seeds, contexts, *some.shape).flatten(1, 2)
-            values = queries.ask(state.online, coupled, self.setup.seeds, some, context)
+            values = queries.ask(state, self.setup, some, context)
             parts.append(values.unflatten(1, (contexts, -1)))
         return self._with_known(state.units.q(torch.cat(parts, 2).double()), observations)
+
+    def own_q_values(self, observations: Tensor) -> Tensor:
+        """[seeds, batch, actions], where each seed has vectors of its own."""
+        return self.state.units.q(queries.ask(self.state, self.setup, observations, observations))
 
     def fit(self, states: Tensor, targets: Tensor, mask: Tensor) -> None:
         state, q = self.state, self.q_values(states)
@@ -96,18 +110,43 @@ class NetworkLearner(Learner):
     def _budget(self) -> Budget:
         return budget_of(self.problem, self.config, self.pricing)
 
+    def _runner(self, function: Callable[..., None], last: object) -> Runner:
+        kind = Runner if self.setup.encoder is None else PlainRunner
+        return kind(Step(function, self.state, self.setup, last), self.config.compile)
+
+    def _choose(self) -> None:
+        draws = step.draw(self.state, self.setup)
+        self.experience.walk.action.copy_(acting.choose(self.state, self.setup, draws))
+
+    def _makes_td_updates(self) -> bool:
+        return self.state.td_share is None or bool(self.state.td_share.any())
+
     def _note_phases(self) -> None:
-        self._phases = set((self.experience.walk.step % self.config.train_every).tolist())
-        self._calls = 0
+        phases = self.experience.walk.step % self.config.train_every
+        self._phases, self._calls = set(phases.tolist() * self._makes_td_updates()), 0
 
     def _take(self, steps: int) -> None:
         """Skip the TD update at the steps where it is no seed's turn."""
-        spending = self.pricing.rule == "lagrange"
-        if self.config.train_every == 1 and not spending:
-            self._runners[True].repeat(steps)
+        config, spending = self.config, self.pricing.rule == "lagrange"
+        if self._phases and config.train_every == config.gradient_steps == 1 and not spending:
+            self._learning.repeat(steps)
             return
         for _ in range(steps):
             if spending:
                 self._spend()
             self._calls += 1
-            self._runners[-self._calls % self.config.train_every in self._phases].repeat(1)
+            if -self._calls % config.train_every not in self._phases:
+                self._acting.repeat(1)
+            elif config.gradient_steps == 1:
+                self._learning.repeat(1)
+            else:
+                self._step_and_rehearse()
+
+    def _step_and_rehearse(self) -> None:
+        self._burst.stepped.copy_(running(self.experience.walk))
+        self._acting.repeat(1)
+        self._learning.repeat(self.config.gradient_steps)
+        for count in self._burst:
+            count.zero_()
+        if self.problem.make_env:
+            self._choose()

@@ -1,5 +1,7 @@
 """The second half of a step: a TD update from replay, and the slow update of the indices."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,8 @@ def td_update(state: NetworkState, setup: Setup, draws: Draws, active: Tensor) -
     walk, replay, _, _ = state.experience
     tuning, coupled = setup.tuning, setup.coupled
     due = active & (walk.step > tuning.learning_starts) & (walk.step % tuning.train_every == 0)
+    if state.td_share is not None:
+        due = due & (state.td_share > 0)
     capacity, width = replay.reward.shape[1] - 1, replay.reward.shape[2]
     steps = walk.step[:, None]
     drawn = streams.below(draws.replay, steps.clamp(max=capacity) * width)
@@ -48,10 +52,7 @@ def td_update(state: NetworkState, setup: Setup, draws: Draws, active: Tensor) -
 def _td_target(state: NetworkState, setup: Setup, batch: Replay, context: Tensor) -> Tensor:
     observation, coupled = batch.next_observation, setup.coupled
     ahead = ask_target(state, setup, observation, context)
-    if setup.double:
-        ranking = queries.ask(state.online, coupled, setup.seeds, observation, context)
-    else:
-        ranking = ahead
+    ranking = queries.ask(state, setup, observation, context) if setup.double else ahead
     if coupled and coupled.rule == "gittins":
         best = ahead[..., 1]
     else:
@@ -77,12 +78,11 @@ def _descend(
 ) -> Tensor:
     """One step of Adam towards `target`. Returns the errors, in the network's units."""
     online, tuning, coupled = state.online, setup.tuning, setup.coupled
-    rows, inputs = (
-        (setup.seeds, queries.row_numbers(coupled, batch.observation, context)),
-        batch.observation,
-    )
-    if online.embedding is not None:
-        inputs = queries.summed(coupled, online.embedding[rows])
+    trained = None if online.encoder is None else online.encoder.detach().requires_grad_()
+    with nullcontext() if trained is None else torch.enable_grad():
+        inputs = queries.inputs(
+            state, setup, online._replace(encoder=trained), batch.observation, context
+        )
     values, chosen = forward(online, inputs), batch.action[..., None]
     error = queries.by_action(coupled, values[-1]).gather(2, chosen)[..., 0] - state.units.output(
         target
@@ -90,16 +90,20 @@ def _descend(
     pull = error if tuning.huber is None else error.clamp(-tuning.huber, tuning.huber)
     is_chosen = chosen == torch.arange(setup.actions, device=chosen.device)
     slope = (pull * (1 / pull.shape[1]))[..., None] * is_chosen
-    layers, by_use = backward(online, values, queries.by_output(coupled, slope))
+    layers, into = backward(online, values, queries.by_output(coupled, slope))
 
-    gradient = Network(layers, None)
-    if by_use is not None:
-        by_use, same = queries.unsummed(coupled, by_use), rows[1][:, :, None] == rows[1][:, None]
-        gradient = Network(layers, product(same.float(), by_use))
+    rows = (setup.seeds, queries.row_numbers(coupled, batch.observation, context))
+    gradient = by_use = Network(layers, None)
+    if trained is not None:
+        gradient = by_use = Network(layers, None, *torch.autograd.grad(inputs, trained, into))
+    elif into is not None:
+        uses, same = queries.unsummed(coupled, into), rows[1][:, :, None] == rows[1][:, None]
+        gradient, by_use = Network(layers, product(same.float(), uses)), Network(layers, uses)
         catch_up(state, setup, rows, due)
     if tuning.max_grad_norm is not None:
-        gradient = _clipped(gradient, Network(layers, by_use), tuning.max_grad_norm)
-    descend(online, state.adam, gradient, rows, tuning.lr, due)
+        gradient = _clipped(gradient, by_use, tuning.max_grad_norm)
+    lr = tuning.lr if state.td_share is None else tuning.lr * state.td_share
+    descend(online, state.adam, gradient, rows, lr, due)
     return error
 
 
@@ -116,7 +120,7 @@ def _move_prices(
 ) -> None:
     """The talk's Eq. 10, for the reference states that the batch drew."""
     reference, place = coupled.references[context, kind], (setup.seeds, context, kind)
-    q = state.units.q(queries.ask(state.online, coupled, setup.seeds, reference, context))
+    q = state.units.q(queries.ask(state, setup, reference, context))
     resting = state.prices[place] if coupled.rule == "gittins" else q[..., 0]
     step = state.experience.walk.step.clamp(min=1).double()
     rate = price_rate(step, step.log(), setup.rules.beta) * turn

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_ITEMS_AT_ONCE = 1_024
+
 
 class Layer(NamedTuple):
     weight: Tensor
@@ -24,6 +26,13 @@ class Network(NamedTuple):
     embedding: Tensor | None
     """[seeds, rows, width]: the first layer where observations are finite. A row for each state,
     then one for each context, then one that takes the writes of padding."""
+    encoder: Tensor | None = None
+    """[seeds, 1, weights]: those that are trained of the user's encoder."""
+
+    @property
+    def dense(self) -> tuple[object, ...]:
+        """The weights that every update touches."""
+        return self.layers, self.encoder
 
 
 class Units(NamedTuple):
@@ -61,7 +70,7 @@ def initial(keys: Sequence[int], inputs: int, embed: bool, sizes: Sequence[int])
 def forward(network: Network, inputs: Tensor) -> list[Tensor]:
     """What goes into each layer, and last the output: [seeds, batch, width] each.
 
-    `inputs` are observations or, where the network has an embedding, rows of it.
+    `inputs` are features of the observations or, where the network has an embedding, rows of it.
     """
     values = [inputs if network.embedding is None else inputs.relu()]
     for layer in network.layers:
@@ -70,10 +79,16 @@ def forward(network: Network, inputs: Tensor) -> list[Tensor]:
     return values
 
 
+def outputs(network: Network, inputs: Tensor) -> Tensor:
+    """For any number of inputs, a few at a time so that the hidden layers stay in the cache."""
+    return torch.cat([forward(network, some)[-1] for some in inputs.split(_ITEMS_AT_ONCE, 1)], 1)
+
+
 def backward(
     network: Network, values: list[Tensor], slope: Tensor
 ) -> tuple[tuple[Layer, ...], Tensor | None]:
-    """From a loss's gradient at the output to that of each layer, and of the embedding rows.
+    """From a loss's gradient at the output to that of each layer, and of the inputs if they
+    come from an embedding or an encoder.
 
     Written out, because autograd transposes the weights' gradients, which halves the speed.
     """
@@ -82,7 +97,8 @@ def backward(
         bias = slope.sum(1, keepdim=True, dtype=torch.float64).float()
         gradients.insert(0, Layer(product(slope.mT, values[depth]), bias))
         if depth == 0 and network.embedding is None:
-            return tuple(gradients), None
+            into = None if network.encoder is None else product(slope, layer.weight)
+            return tuple(gradients), into
         slope = torch.ops.aten.threshold_backward(product(slope, layer.weight), values[depth], 0)
     return tuple(gradients), slope
 

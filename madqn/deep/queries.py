@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from madqn.deep.network import Network, forward, product
-from madqn.deep.state import Coupled
+from madqn.deep.state import Coupled, NetworkState, Setup
 
 
 def row_numbers(coupled: Coupled | None, state: Tensor, context: Tensor) -> Tensor:
@@ -38,13 +38,25 @@ def by_output(coupled: Coupled | None, slope: Tensor) -> Tensor:
     return product(slope, coupled.basis.T.expand(len(slope), -1, -1))
 
 
-def ask(
-    network: Network, coupled: Coupled | None, seeds: Tensor, observation: Tensor, context: Tensor
+def encoded(setup: Setup, network: Network, observation: Tensor) -> Tensor:
+    return observation if setup.encoder is None else setup.encoder(network.encoder, observation)
+
+
+def standardised(state: NetworkState, features: Tensor) -> Tensor:
+    return features if state.moments is None else state.moments.standardised(features)
+
+
+def inputs(
+    state: NetworkState, setup: Setup, network: Network, observation: Tensor, context: Tensor
 ) -> Tensor:
-    """[seeds, batch, actions], in the network's units."""
-    inputs = observation
-    if network.embedding is not None:
-        inputs = summed(
-            coupled, network.embedding[seeds, row_numbers(coupled, observation, context)]
-        )
-    return by_action(coupled, forward(network, inputs)[-1])
+    """What the first hidden layer is given."""
+    if network.embedding is None:
+        return standardised(state, encoded(setup, network, observation))
+    rows = row_numbers(setup.coupled, observation, context)
+    return summed(setup.coupled, network.embedding[setup.seeds, rows])
+
+
+def ask(state: NetworkState, setup: Setup, observation: Tensor, context: Tensor) -> Tensor:
+    """The online network's [seeds, batch, actions], in its own units."""
+    given = inputs(state, setup, state.online, observation, context)
+    return by_action(setup.coupled, forward(state.online, given)[-1])

@@ -7,6 +7,8 @@ from torch import Tensor
 from madqn.core.experience import Experience, Rules
 from madqn.core.simulator import Simulator
 from madqn.deep.adam import Adam
+from madqn.deep.encoder import Encoder
+from madqn.deep.moments import Moments
 from madqn.deep.network import Network, Units
 
 
@@ -23,6 +25,12 @@ class NetworkState(NamedTuple):
     """[seeds, contexts, states, actions]: the last MBUpdate's targets, or NaN."""
     anchored_steps: Tensor
     """[seeds]: the steps that it had seen."""
+    moments: Moments | None
+    """Of the observations, where they are standardised."""
+    td_share: Tensor | None
+    """[seeds]: the share of the learning rate that a model of vectors leaves to TD updates."""
+    frozen: tuple[Tensor, ...]
+    """The rest of the encoder."""
 
 
 class Tuning(NamedTuple):
@@ -58,6 +66,7 @@ class Setup(NamedTuple):
     tuning: Tuning
     simulator: Simulator | None
     coupled: Coupled | None
+    encoder: Encoder | None
     seeds: Tensor
     """[seeds, 1]: 0, 1, 2 and so on, to index with."""
     lanes: Tensor
@@ -67,6 +76,15 @@ class Setup(NamedTuple):
     guided: bool
     double: bool
     masked: bool
+
+
+class Burst(NamedTuple):
+    """Where several updates follow one step."""
+
+    stepped: Tensor
+    """[seeds]: those that took it."""
+    done: Tensor
+    """How many of the updates are."""
 
 
 class Draws(NamedTuple):

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from madqn.core import streams
+from madqn.core.config import LARGEST_BATCH
 from madqn.core.experience import running
 from madqn.deep.acting import choose, move, remember, top_arms
 from madqn.deep.learning import td_update
-from madqn.deep.state import Draws, NetworkState, Setup
+from madqn.deep.state import Burst, Draws, NetworkState, Setup
 from madqn.deep.target import soft_update
 
 
 def step(state: NetworkState, setup: Setup, learn: bool) -> None:
     """Without a simulator, Python has stepped the environments and awaits the next actions."""
     walk = state.experience.walk
-    # Made here, the compiler knows what it holds. As an input it trips a fault in Inductor.
-    setup = setup._replace(seeds=torch.arange(len(walk.key), device=walk.key.device)[:, None])
+    setup = _with_fresh_seeds(setup)
     active, draws = running(walk), draw(state, setup)
     if setup.simulator:
         action = _actions(state, setup, draws)
@@ -31,6 +31,18 @@ def step(state: NetworkState, setup: Setup, learn: bool) -> None:
     soft_update(state, setup, active)
     if not setup.simulator:
         walk.action.copy_(choose(state, setup, draw(state, setup)))
+
+
+def rehearse(state: NetworkState, setup: Setup, burst: Burst) -> None:
+    """One of the updates of a burst, on a batch of its own."""
+    burst.done.add_(1)
+    setup = _with_fresh_seeds(setup)._replace(lanes=setup.lanes + burst.done * LARGEST_BATCH)
+    td_update(state, setup, draw(state, setup), burst.stepped)
+
+
+def _with_fresh_seeds(setup: Setup) -> Setup:
+    """Made in the step, the compiler knows what they hold. As an input they trip Inductor."""
+    return setup._replace(seeds=torch.arange(len(setup.seeds), device=setup.seeds.device)[:, None])
 
 
 def _actions(state: NetworkState, setup: Setup, draws: Draws) -> Tensor:

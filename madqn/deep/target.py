@@ -7,7 +7,7 @@ target row missed have a closed form. That keeps the cost of a step free of the 
 import torch
 from torch import Tensor
 
-from madqn.core.trees import leaves
+from madqn.core.trees import leaves, replace_seeds
 from madqn.deep import queries
 from madqn.deep.adam import Rows
 from madqn.deep.network import forward
@@ -17,27 +17,23 @@ from madqn.deep.state import NetworkState, Setup
 def soft_update(state: NetworkState, setup: Setup, active: Tensor) -> None:
     due = active & (state.experience.walk.step % setup.tuning.target_every == 0)
     share = (setup.tuning.tau * due).view(-1, 1, 1)
-    for target, online in zip(
-        leaves(state.target.layers), leaves(state.online.layers), strict=True
-    ):
+    for target, online in zip(leaves(state.target.dense), leaves(state.online.dense), strict=True):
         target += (online - target).mul_(share)
 
 
 def copy_online(state: NetworkState, seeds: Tensor) -> None:
-    assert state.stamps is not None
-    for target, online in zip(
-        leaves(state.target.layers), leaves(state.online.layers), strict=True
-    ):
-        target[seeds] = online[seeds]
-    state.stamps[seeds] = -(2**60)  # After so many soft updates, only the online rows are left.
+    replace_seeds(state.target.dense, state.online.dense, seeds)
+    if state.stamps is not None:
+        state.stamps[seeds] = -(2**60)  # After so many soft updates, only the online rows are left.
 
 
 def ask_target(state: NetworkState, setup: Setup, observation: Tensor, context: Tensor) -> Tensor:
-    inputs, coupled = observation, setup.coupled
-    if state.stamps is not None:
-        rows = (setup.seeds, queries.row_numbers(coupled, observation, context))
-        inputs = queries.summed(coupled, _current_rows(state, setup, rows))
-    return queries.by_action(coupled, forward(state.target, inputs)[-1])
+    if state.stamps is None:
+        inputs = queries.inputs(state, setup, state.target, observation, context)
+    else:
+        rows = (setup.seeds, queries.row_numbers(setup.coupled, observation, context))
+        inputs = queries.summed(setup.coupled, _current_rows(state, setup, rows))
+    return queries.by_action(setup.coupled, forward(state.target, inputs)[-1])
 
 
 def catch_up(state: NetworkState, setup: Setup, rows: Rows, due: Tensor) -> None:

@@ -3,7 +3,6 @@
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +11,10 @@ from madqn.core.errors import InputError
 from madqn.core.problem import Problem
 from madqn.experiments.crew import Job, Reply
 from madqn.experiments.metrics import METRICS, courses
-from madqn.planning.mbupdate import MBUpdate
 from madqn.problems.catalog import open_problem
 from madqn.training.assembly import tuned_torch
-from madqn.training.assist import named_update
 from madqn.training.folder import Saver
+from madqn.training.own import Own
 from madqn.training.trainer import Trainer
 
 
@@ -30,13 +28,6 @@ class Orders(NamedTuple):
 class File(NamedTuple):
     name: str
     contents: bytes
-
-
-class Cargo(NamedTuple):
-    env: Any
-    """A name, a `File`, or an object."""
-    update: MBUpdate | None
-    """Where the user gave an object and not a name."""
 
 
 def perform(orders: bytes, cargo: bytes) -> Reply:
@@ -60,11 +51,11 @@ class InlineRunner:
         pass
 
 
-def _train(orders: Orders, cargo: Cargo, scratch: Path) -> Reply:
+def _train(orders: Orders, own: Own, scratch: Path) -> Reply:
+    """`own.env` may also be a name or a `File`."""
     config = orders.config
-    trainer = Trainer(_problem(cargo.env, config, scratch), config)
-    update = (cargo.update or named_update(config)) if config.algorithm.assisted else None
-    for _ in trainer.snapshots(update):
+    trainer = Trainer(_problem(own.env, config, scratch), config, own)
+    for _ in trainer.snapshots():
         pass
     by_seed = courses(trainer.history, METRICS[orders.metric])
     if len(by_seed) < config.seeds:
@@ -85,5 +76,4 @@ def _problem(env: Any, config: Config, scratch: Path) -> Problem:
     if isinstance(env, File):
         (scratch / env.name).write_bytes(env.contents)
         env = str(scratch / env.name)
-    problem = open_problem(env, config.env_kwargs, config.action_mask)
-    return replace(problem, time_limit=config.time_limit)
+    return open_problem(env, config.env_kwargs, config.action_mask)

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import pickle
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,19 +15,25 @@ from madqn.core.errors import InputError
 from madqn.core.problem import Problem
 from madqn.experiments.crew import Job
 from madqn.experiments.identity import Identity, content, identify
-from madqn.experiments.jobs import Cargo, File, Orders
+from madqn.experiments.jobs import File, Orders
 from madqn.experiments.metrics import Metric, choose_metric
 from madqn.experiments.spec import Spec, split_point
 from madqn.problems import storage
 from madqn.problems.adapter import pinned
 from madqn.problems.catalog import is_file, open_problem
-from madqn.training import launch
 from madqn.training.assembly import tuned_torch
-from madqn.training.assist import named_update
+from madqn.training.own import Own, split_objects
 from madqn.training.presets import as_json, complete
 from madqn.training.trainer import Trainer
+from madqn.training.updates import named_update
 
 DEFAULT_SEEDS = 5
+
+_ADDED = {
+    *("assist_gap", "assist_growth", "prototypes", "trust", "encoder", "standardise"),
+    "gradient_steps",
+}
+"""Settings that sweeps of format 1 lack. At their defaults they leave a fingerprint as it was."""
 
 _log = logging.getLogger("madqn")
 
@@ -52,7 +57,7 @@ class _Opened(NamedTuple):
 class Plan:
     def __init__(self, spec: Spec) -> None:
         self.options = spec.options
-        self._env, self._update, shared = launch.split_objects(spec.shared)
+        self._own, shared = split_objects(spec.shared)
         self._cargo: dict[str, bytes] = {}
         self._measured: list[set[str]] = []
         self._opened: _Opened | None = None
@@ -72,7 +77,9 @@ class Plan:
         aims = [self.metric.name, self.options.objective, self.options.fresh_seeds]
         digest = hashlib.sha256(as_json(aims).encode())
         for trial in self.trials:
-            digest.update(as_json([trial.config.model_dump(), trial.problem]).encode())
+            changed = trial.config.model_dump(exclude_defaults=True).keys()
+            settings = trial.config.model_dump(exclude=_ADDED - changed)
+            digest.update(as_json([settings, trial.problem]).encode())
         return digest.hexdigest()
 
     def job(self, name: str, config: Config, keep: bool = False) -> Job:
@@ -90,39 +97,40 @@ class Plan:
         given["env_kwargs"] = given.get("env_kwargs", {}) | options
         opened = self._open(given, shared.get("seed", 0))
         config = complete(given | opened.names, opened.problem)
-        if self._update and "mb_update" in searched:
-            raise InputError("mb_update is both an object and searched over. Keep one.")
-        if config.algorithm.assisted and self._update is None:
+        for name in searched.keys() & {"mb_update", "encoder"}:
+            if getattr(self._own, name) is not None:
+                raise InputError(f"{name} is both an object and searched over. Keep one.")
+        if config.algorithm.assisted and self._own.mb_update is None:
             named_update(config)
         if config.env not in self._cargo:
             self._cargo[config.env] = self._packed(config.env)
-            self._measured.append(_measured(opened.problem, config))
+            self._measured.append(_measured(opened.problem, config, self._own))
         return Trial(number, point, config, identify(config, opened.contents))
 
     def _open(self, given: Mapping[str, Any], seed: int) -> _Opened:
         """Only the last problem is kept, because a sweep may be over many large ones."""
         name, options, masked = given.get("env"), given["env_kwargs"], given.get("action_mask")
-        if (name is None) == (self._env is None):
+        if (name is None) == (self._own.env is None):
             raise InputError('Name the problem once, as in env = "windy".')
         key = as_json([name, options, masked])
         if self._opened is None or self._opened.key != key:
             if name is not None:
                 # One seed for all, so that a random map is the same for the winner's fresh seeds.
                 name, options = pinned(name, options, seed)
-            problem = open_problem(self._env if name is None else name, options, bool(masked))
+            problem = open_problem(self._own.env if name is None else name, options, bool(masked))
             names = {"env": name or f"<{problem.name}>", "env_kwargs": options}
             self._opened = _Opened(key, names, problem, content(*storage.pack(problem, name or "")))
         return self._opened
 
     def _packed(self, name: str) -> bytes:
-        env = name if self._env is None else self._env
-        if self._env is None and is_file(name):
+        env = name if self._own.env is None else self._own.env
+        if self._own.env is None and is_file(name):
             env = File(Path(name).name, Path(name).read_bytes())
         try:
-            return cloudpickle.dumps(Cargo(env, self._update))
+            return cloudpickle.dumps(self._own._replace(env=env))
         except (pickle.PicklingError, TypeError) as error:
             raise InputError(
-                f"env and mb_update must travel to other processes, but: {error}. "
+                f"env, mb_update and encoder must travel to other processes, but: {error}. "
                 "Pass a function that makes the environment, or module:name."
             ) from None
 
@@ -144,13 +152,11 @@ def describe(point: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {as_json(value)}" for name, value in point.items())
 
 
-def _measured(problem: Problem, config: Config) -> set[str]:
+def _measured(problem: Problem, config: Config, own: Own) -> set[str]:
     """The columns that a run will have, from judging a learner that has learned nothing."""
     small = {"seeds": 1, "device": "cpu", "eval_episodes": min(config.eval_episodes, 1)}
     with tuned_torch():
-        trainer = Trainer(
-            replace(problem, time_limit=config.time_limit), config.model_copy(update=small)
-        )
+        trainer = Trainer(problem, config.model_copy(update=small), own)
         (measures,) = trainer.judge([0], final=False)
     earned = "train_return" if config.time_limit else "train_reward"
     return {*measures, earned, "loss", *(["coverage"] if problem.state_count else [])}

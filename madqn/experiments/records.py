@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import safetensors
-
 from madqn.core.config import Config
 from madqn.core.errors import InputError
 from madqn.experiments.identity import Identity, content, identify
@@ -33,10 +31,7 @@ def read(source: Source) -> Record:
     if not isinstance(source, Path | str):
         raise InputError(f"A run is a folder or a madqn.Run, not {type(source).__name__}.")
     saved = Checkpoint(source)
-    with safetensors.safe_open(saved.path, "np") as file:
-        names = [name for name in file.keys() if name.startswith("problem.")]  # noqa: SIM118
-        arrays = {name.removeprefix("problem."): file.get_tensor(name) for name in names}
-    problem = identify(saved.config, content(saved.header["problem"], arrays))
+    problem = identify(saved.config, content(saved.header["problem"], saved.problem_arrays))
     return Record(saved.config, problem, saved.history, saved.path.parent)
 
 

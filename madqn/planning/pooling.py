@@ -24,8 +24,9 @@ class Pooled(Solve):
     """
 
     def __call__(self, q: Tensor, model: MDP, pricing: Pricing, gamma: float) -> Targets:
-        assert isinstance(model, Estimate)
         solved, mask, _ = super().__call__(q, model, pricing, gamma)
+        if not isinstance(model, Estimate):  # Only counted outcomes tell their noise.
+            return Targets(solved, mask)
         noise = squared_errors(model, model.best(solved)[:, 0], gamma)
         q, tried = solved[:, 0], model.visited
         counts = tried.sum(2, keepdim=True)

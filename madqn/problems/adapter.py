@@ -24,6 +24,9 @@ Factory = Callable[[], gymnasium.Env]
 _SUCCESSORS = {"Taxi-v3": "Taxi-v4", "CliffWalking-v0": "CliffWalking-v1"}
 """Ids that Gymnasium has dropped, and the ones with the same default dynamics."""
 
+_VECTOR_OPTIONS = {"num_envs", "vectorization_mode", "vector_kwargs"}
+"""What `gymnasium.make_vec` adds to the options in a spec."""
+
 _ARROWS = {"FrozenLakeEnv": "←↓→↑", "CliffWalkingEnv": "↑→↓←"}
 
 _log = logging.getLogger("madqn")
@@ -81,13 +84,17 @@ def others(first: gymnasium.Env, factory: Factory) -> Factory:
 
 def members(vector: VectorEnv) -> Factory:
     """Each seed has its own clock, so the members of a vector environment are stepped apart."""
-    if not hasattr(vector, "env_fns"):
-        raise InputError(
-            f"{type(vector).__name__} cannot step one member at a time. Pass a SyncVectorEnv or "
-            "AsyncVectorEnv with the wrappers on its members, or a function that makes one member."
-        )
-    makers = itertools.cycle(vector.env_fns)
-    return lambda: next(makers)()
+    if hasattr(vector, "env_fns"):
+        makers = itertools.cycle(vector.env_fns)
+        return lambda: next(makers)()
+    spec = vector.spec
+    if spec is not None and spec.entry_point is not None and vector is vector.unwrapped:
+        options = {name: spec.kwargs[name] for name in spec.kwargs.keys() - _VECTOR_OPTIONS}
+        return registered(spec.id, {"max_episode_steps": spec.max_episode_steps} | options)
+    raise InputError(
+        f"{type(vector).__name__} cannot step one member at a time. Pass what gymnasium.make_vec "
+        "gives, with any wrappers on its members, or a function that makes one member."
+    )
 
 
 def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool) -> Problem:

@@ -1,6 +1,7 @@
 """From whatever the user names as ENV to a Problem."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False
             name = env.spec.id if env.spec else type(env.unwrapped).__name__
             return adapter.adapt(name, env, adapter.copies(env), action_mask)
         case gymnasium.vector.VectorEnv():
-            return open_problem(adapter.members(env), options, action_mask)
+            problem = open_problem(adapter.members(env), options, action_mask)
+            return replace(problem, name=env.spec.id) if env.spec else problem
     raise InputError(
         f"env must be a name, a file, a Gymnasium environment, a function that makes one, or a "
         f"model; not {type(env).__name__}."

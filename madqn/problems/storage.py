@@ -74,19 +74,23 @@ def _tupled(values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def trusted_env(config: Config, env: Any) -> Any:
+    """`env` if the user gave one. A module that only the checkpoint names is never imported."""
+    if env is None and (":" in config.env or config.env.startswith("<")):
+        how = f"--env {config.env}" if ":" in config.env else "env=... from Python"
+        raise InputError(
+            f"This run's environment, {config.env}, is not one of Gymnasium's, and a "
+            f"checkpoint is not allowed to import code. If you trust it, pass {how}."
+        )
+    return config.env if env is None else env
+
+
 def _remade(saved: Problem, config: Config, env: Any) -> Callable[[], gymnasium.Env]:
-    """Makes the environment only when steps are needed, and never from a module that only the
-    checkpoint names."""
+    """Makes the environment only when steps are needed."""
 
     @cache
     def problem() -> Problem:
-        if env is None and (":" in config.env or config.env.startswith("<")):
-            how = f"--env {config.env}" if ":" in config.env else "env=... from Python"
-            raise InputError(
-                f"This run's environment, {config.env}, is not one of Gymnasium's, and a "
-                f"checkpoint is not allowed to import code. If you trust it, pass {how}."
-            )
-        source = config.env if env is None else env
+        source = trusted_env(config, env)
         made = open_problem(
             source,
             config.env_kwargs if isinstance(source, str) or callable(source) else {},

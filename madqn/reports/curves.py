@@ -24,6 +24,7 @@ TITLES = {
     "q_bias": "Q bias",
     "loss": "TD loss",
     "coverage": "Model coverage",
+    "trust": "Trust in the model",
 }
 
 

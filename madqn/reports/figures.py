@@ -14,7 +14,7 @@ from madqn.training.trainer import Trainer
 
 Picture = Callable[[Axes], None]
 
-_SHARES = ("score", "gap_closed", "success_rate", "coverage")
+_SHARES = ("score", "gap_closed", "success_rate", "coverage", "trust")
 """Shown from 0 to 1 at least, so that a flat curve looks flat."""
 _LEVELS = {
     "optimal_value": ("optimal", "--"),

@@ -8,28 +8,45 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from madqn.core.config import Config
+from madqn.core.config import WIDEST_MODEL, Config
 from madqn.core.errors import InputError
-from madqn.core.learner import Learner, observation_shape
+from madqn.core.learner import NEVER, Learner, observation_shape
 from madqn.core.memory import require_memory
 from madqn.core.pricing import RULES, Pricing
 from madqn.core.problem import Problem
 from madqn.core.trees import as_tensors
+from madqn.deep.encoder import Encoder
 from madqn.deep.learner import NetworkLearner
 from madqn.planning.dual import price_grid
 from madqn.tabular.learner import TableLearner
+from madqn.training.counted_assist import CountedAssist
+from madqn.training.own import Own, encoder_module
+from madqn.training.vector_assist import VectorAssist
 
 _GPU_WORK = 500_000
 """Weights times batch size times seeds, from which a GPU's step beats the CPU's."""
 
 
-def make_learner(problem: Problem, config: Config) -> Learner:
-    device = _device(problem, config)
-    prices = _prices(problem, config)
+def make_learner(problem: Problem, config: Config, own: Own) -> Learner:
+    module = None if config.encoder is None else encoder_module(config.encoder, own.encoder)
+    weights = _weights(problem, config, module)
+    device, prices = _device(problem, config, weights), _prices(problem, config)
     available = None if device.type == "cpu" else torch.cuda.mem_get_info(device)[1]
-    require_memory(_bytes(problem, config, len(prices)), "This run", available)
-    kind = TableLearner if config.algorithm.learner == "table" else NetworkLearner
-    return kind(problem, config, _pricing(problem, config, prices, device), device)
+    require_memory(_bytes(problem, config, len(prices), weights), "This run", available)
+    parts = (problem, config, _pricing(problem, config, prices, device), device)
+    if config.algorithm.learner == "table":
+        return TableLearner(*parts)
+    encoder = None if module is None else Encoder(module, problem.observations, device)
+    return NetworkLearner(*parts, encoder)
+
+
+def make_assist(learner: Learner) -> CountedAssist | VectorAssist | None:
+    if not learner.config.algorithm.assisted:
+        return None
+    if learner.problem.state_count:
+        return CountedAssist(learner)
+    assert isinstance(learner, NetworkLearner)
+    return VectorAssist(learner)
 
 
 @contextmanager
@@ -45,14 +62,14 @@ def tuned_torch() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _device(problem: Problem, config: Config) -> torch.device:
+def _device(problem: Problem, config: Config, weights: int) -> torch.device:
     if config.device == "cuda" and not torch.cuda.is_available():
         raise InputError("device='cuda', but torch finds no GPU. Use --device cpu.")
     if config.algorithm.learner == "table":
         return torch.device("cpu")
     if config.device != "auto":
         return torch.device(config.device)
-    work = _weights(problem, config) * config.batch_size * config.seeds
+    work = weights * config.batch_size * config.seeds
     needed = _GPU_WORK * (1 if problem.make_env is None else 10)
     return torch.device("cuda" if work >= needed and torch.cuda.is_available() else "cpu")
 
@@ -81,17 +98,22 @@ def _pricing(problem: Problem, config: Config, prices: np.ndarray, device: torch
     return Pricing(rule, arms, *parts)
 
 
-def _weights(problem: Problem, config: Config) -> int:
-    sizes = [*observation_shape(problem, config), *config.hidden, problem.action_count]
-    return sum(map(math.prod, pairwise(sizes)))
+def _weights(problem: Problem, config: Config, encoder: torch.nn.Module | None) -> int:
+    sizes = [*config.hidden, problem.action_count]
+    if encoder is None:
+        return sum(map(math.prod, pairwise([*observation_shape(problem, config), *sizes])))
+    return sum(map(math.prod, pairwise(sizes))) + sum(map(torch.numel, encoder.parameters()))
 
 
-def _bytes(problem: Problem, config: Config, contexts: int) -> float:
+def _bytes(problem: Problem, config: Config, contexts: int, weights: int) -> float:
     states = problem.state_count or 0
     pairs = states * problem.action_count
     observation = max(8, 4 * math.prod(observation_shape(problem, config)))
     size = config.buffer_size * (17 + 2 * observation) + pairs * (17 + 16 * contexts)
     if config.algorithm.learner == "network":
-        size += 20 * (_weights(problem, config) + states * config.hidden[0])
+        size += 20 * (weights + states * config.hidden[0])
         size += 8 * config.batch_size * (config.batch_size + 2 * sum(config.hidden))
+    if config.algorithm.assisted and not states:
+        prototypes = min(config.prototypes, 2 * config.buffer_size, 2 * (config.steps or NEVER))
+        size += prototypes * problem.action_count * (500 + 4 * min(observation, 4 * WIDEST_MODEL))
     return config.seeds * size

@@ -17,10 +17,12 @@ from madqn.core.errors import InputError
 from madqn.core.trees import as_tensors, named_tensors
 from madqn.problems import storage
 from madqn.training.judges import Measures
+from madqn.training.own import Own
 from madqn.training.presets import as_json
 from madqn.training.trainer import Trainer
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only adds settings and tensors, so format 1 is read as it is."""
 FILE_NAME = "checkpoint.safetensors"
 
 _SIGNATURE = b'{"__metadata__":{"madqn":'
@@ -39,11 +41,7 @@ def save(trainer: Trainer, path: Path) -> None:
         "played_counts": torch.tensor([len(actions) for actions in trainer.played]),
     }
     if trainer.assist:
-        tensors |= {
-            f"model.{name}": kept
-            for name, kept in vars(trainer.assist.model).items()
-            if name != "shape"
-        }
+        tensors |= {f"model.{name}": kept for name, kept in trainer.assist.tensors().items()}
     tensors |= {f"problem.{name}": torch.from_numpy(array) for name, array in arrays.items()}
     header = {
         "format": FORMAT,
@@ -68,14 +66,19 @@ def save(trainer: Trainer, path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
+def located(path: Path | str) -> Path:
+    """`path` is the file or the run's folder."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise InputError(f"There is no run at {path}: {file.name} does not exist.")
+    return file
+
+
 class Checkpoint:
     """An open file. Tensors are read when asked for."""
 
     def __init__(self, path: Path | str) -> None:
-        """`path` is the file or the run's folder."""
-        self.path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-        if not self.path.is_file():
-            raise InputError(f"There is no run at {path}: {self.path.name} does not exist.")
+        self.path = located(path)
         self._file = _open(self.path)
         try:
             self.header = json.loads(self._file.metadata()["madqn"])
@@ -101,32 +104,42 @@ class Checkpoint:
             for row in self._file.get_tensor("history").tolist()
         ]
 
-    def trainer(self, config: Config, env: Any = None) -> Trainer:
-        """The saved trainer, going on under `config`.
+    @property
+    def problem_arrays(self) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in self._group("problem.").items()}
 
-        `env` is the user's own environment, or their name for it, if they gave one.
-        """
+    def trainer(self, config: Config, own: Own) -> Trainer:
+        """The saved trainer, going on under `config`. `own.env` may be the user's name for it."""
         try:
-            arrays = {name: tensor.numpy() for name, tensor in self._group("problem.").items()}
-            trainer = Trainer(storage.unpack(self.header["problem"], arrays, config, env), config)
+            problem = storage.unpack(self.header["problem"], self.problem_arrays, config, own.env)
+            trainer = Trainer(problem, config, own)
             self._restore(trainer)
         except InputError:
             raise
-        except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        except (
+            KeyError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+            safetensors.SafetensorError,
+        ) as error:
             raise self._damaged(error) from error
         return trainer
 
     def _restore(self, trainer: Trainer) -> None:
         read = self._file.get_tensor
-        for name, tensor in _fixed_size(trainer, int(read("experience.walk.step").max())).items():
+        tensors = _fixed_size(trainer, int(read("experience.walk.step").max()))
+        if trainer.config.encoder and _encoder_shapes(tensors) != _encoder_shapes(
+            {name: read(name) for name in self._file.keys() if _of_encoder(name)}  # noqa: SIM118
+        ):
+            raise InputError(f"{trainer.config.encoder} is not the encoder of {self.path}.")
+        for name, tensor in tensors.items():
             if (saved := read(name)).shape != tensor.shape:
                 raise ValueError(f"{name} has the shape {list(saved.shape)}")
             tensor.copy_(saved)
         _require_in_range(trainer)
         if trainer.assist:
-            for name, saved in self._group("model.").items():
-                kept = getattr(trainer.assist.model, name)
-                setattr(trainer.assist.model, name, saved.to(kept, copy=True))
+            trainer.assist.restore(self._group("model."))
         trainer.history, trainer.seconds = self.history, self.header["seconds"]
         trainer.assists = [tuple(pair) for pair in read("assists").tolist()]
         trainer.played = [
@@ -161,6 +174,14 @@ def _fixed_size(trainer: Trainer, steps: int) -> dict[str, Tensor]:
         if name.startswith("experience.replay."):
             tensors[name] = tensor[:, : min(steps, tensor.shape[1] - 1)]
     return tensors | dict(named_tensors(as_tensors(trainer.ledger, torch.device("cpu")), "ledger"))
+
+
+def _of_encoder(name: str) -> bool:
+    return name.startswith(("online.encoder", "frozen.", "online.layers.0.weight"))
+
+
+def _encoder_shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items() if _of_encoder(name)}
 
 
 def _require_in_range(trainer: Trainer) -> None:

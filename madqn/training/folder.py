@@ -39,7 +39,7 @@ def new_folder(name: str, parent: Path = Path("runs")) -> Path:
 
 def own_folder(path: Path) -> Path:
     """Where a resumed run goes on. A copy of a checkpoint must not replace the one beside it."""
-    found = checkpoint.Checkpoint(path).path
+    found = checkpoint.located(path)
     if found.name != checkpoint.FILE_NAME:
         raise InputError(
             f"{path} is not its folder's own checkpoint. Give a new folder with --out."

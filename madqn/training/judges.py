@@ -1,6 +1,6 @@
 """Measuring a learner. Only judges look at the true model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
@@ -13,15 +13,13 @@ from madqn.core.intervals import half_width
 from madqn.core.learner import Learner
 from madqn.planning import policies
 from madqn.planning.solver import solve_mdp
-from madqn.problems.stepper import Episodes
 
 Measures = dict[str, Any]
 
 _MOST_EXACT_WORK = 2e8
 """Outcomes times steps, beyond which returns are simulated."""
-_EVALUATION_STREAM = 2
-_FINAL_EFFORT = 10
-_LANES = 10
+EVALUATION_STREAM = 2
+FINAL_EFFORT = 10
 
 
 class Judge(Protocol):
@@ -103,7 +101,7 @@ class ExactJudge:
             total, successes = policies.exact_episodes(chain, success[kept], limit)
             measures |= {"return": total, "success_rate": successes}
         else:
-            keys = streams.keys(range(20 * _FINAL_EFFORT**final), _EVALUATION_STREAM)
+            keys = streams.keys(range(20 * FINAL_EFFORT**final), EVALUATION_STREAM)
             samples = policies.sampled_episodes(
                 self.problem.simulator, success, policy, limit, keys
             )
@@ -119,56 +117,3 @@ def share_of_gap(name: str, value: float, random: float, best: float) -> Measure
     """Absent where acting at random is as good as anything, or infinitely bad."""
     gap = best - random
     return {name: (value - random) / gap} if 1e-7 * abs(best) < gap < np.inf else {}
-
-
-class SampledJudge:
-    """Plays greedy episodes in environments of its own, with the same seeds every time."""
-
-    def __init__(self, learner: Learner) -> None:
-        self.learner, self.problem, self.config = learner, learner.problem, learner.config
-        self.constants: Measures = {}
-
-    @cached_property
-    def _lanes(self) -> list[Episodes]:
-        """A network is asked about several environments at once; a table needs only one."""
-        count = 1 if self.problem.state_count else min(_LANES, self.config.eval_episodes)
-        return [Episodes(self.problem, self.config.action_mask) for _ in range(count)]
-
-    def __call__(self, seeds: Sequence[int], final: bool) -> list[Measures]:
-        episodes = self.config.eval_episodes * _FINAL_EFFORT**final
-        if not episodes:
-            return [{} for _ in seeds]
-        keys = streams.keys(self.config.seed_range, _EVALUATION_STREAM).tolist()
-        table = all_q_values(self.learner) if self.problem.state_count else None
-
-        def values(seed: int) -> Callable[[list[Any]], np.ndarray]:
-            if table is not None:
-                return lambda states: table[seed, 0, states]
-            return lambda vectors: self.learner.q_values(
-                torch.as_tensor(np.array(vectors), dtype=torch.float32, device=self.learner.device)
-            )[seed, 0].numpy(force=True)
-
-        return [self._play(values(seed), keys[seed], episodes) for seed in seeds]
-
-    def _play(self, values: Callable[[list[Any]], np.ndarray], key: int, count: int) -> Measures:
-        rewards: list[list[float]] = [[] for _ in range(count)]
-        successes = []
-        for first in range(0, count, len(self._lanes)):
-            lanes = dict(zip(range(first, count), self._lanes, strict=False))
-            playing = {episode: lane.reset(key, episode) for episode, lane in lanes.items()}
-            while playing:
-                for episode, q in zip(list(playing), values(list(playing.values())), strict=True):
-                    lane = lanes[episode]
-                    action = int(np.where(lane.legal, q, -np.inf).argmax())
-                    playing[episode], reward, _, ended = lane.step(action)
-                    rewards[episode].append(reward)
-                    if ended:
-                        del playing[episode]
-                        successes.append(lane.info.get("is_success"))
-        discounted = [np.polynomial.polynomial.polyval(self.config.discount, r) for r in rewards]
-        measures = with_interval("value", discounted) | with_interval(
-            "return", list(map(sum, rewards))
-        )
-        if any(success is not None for success in successes):
-            measures |= with_interval("success_rate", list(map(bool, successes)))
-        return measures

@@ -11,7 +11,7 @@ from typing import Any
 import tomli_w
 
 from madqn.core.algorithms import ALGORITHMS
-from madqn.core.config import SCHEDULES, SOLVERS, Config, checked, overlaid
+from madqn.core.config import SCHEDULES, SOLVERS, WIDEST_MODEL, Config, checked, overlaid
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
 
@@ -20,6 +20,8 @@ PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 """Inside the package in a wheel, beside it in a checkout."""
 
 _ROWS_A_RUN = 50
+_ROWS_PLAYED = 10
+"""With vectors, each row costs whole episodes of asking a network."""
 _OUTCOMES_MEASURED_A_RUN = 2e7
 """An exact measurement reads the whole model, so a large one gets fewer rows."""
 _STEPS_AN_EPISODE = 50
@@ -62,15 +64,17 @@ def as_json(value: Any) -> str:
 
 def complete(given: Mapping[str, Any], problem: Problem) -> Config:
     """The config for settings that have been `checked`."""
-    algo = given.get("algo") or _default_algorithm(problem)
+    algo = given.get("algo") or _default_algorithm(problem, given)
     _require_fit(algo, problem)
     algorithm = ALGORITHMS[algo]
-    solver = "pooled" if algorithm.coupling == "none" else "solve"
+    solver = "pooled" if algorithm.coupling == "none" and problem.state_count else "solve"
     update = given.get("mb_update", "sweeps" if "k" in given else solver)
     scheduled = any(name in given for name in SCHEDULES)
     traits = algorithm._asdict() | {
         "algo": algo,
         "problem": problem.name,
+        "vectors": not problem.state_count,
+        "encoded": "encoder" in given,
         "scheduled": scheduled,
         "planned": algorithm.assisted and not scheduled and update in SOLVERS,
     }
@@ -88,7 +92,10 @@ def complete(given: Mapping[str, Any], problem: Problem) -> Config:
     settings = overlaid(settings, given)
     length = settings.get("steps") or settings["episodes"] * _STEPS_AN_EPISODE
     size = len(problem.outcomes.reward) if problem.outcomes else 1
-    rows = min(max(_OUTCOMES_MEASURED_A_RUN / size, 2), _ROWS_A_RUN)
+    rows = min(
+        max(_OUTCOMES_MEASURED_A_RUN / size, 2),
+        _ROWS_A_RUN if problem.state_count else _ROWS_PLAYED,
+    )
     settings.setdefault("eval_every", _round_down(length / rows))
     config = Config(**settings)
     _require_sense(config, problem)
@@ -115,12 +122,13 @@ def _fitting(problem: Problem) -> list[str]:
         name
         for name, algorithm in ALGORITHMS.items()
         if algorithm.coupling == problem.arms.coupling
-        and (problem.state_count or (algorithm.learner == "network" and not algorithm.assisted))
+        and (problem.state_count or algorithm.learner == "network")
     ]
 
 
-def _default_algorithm(problem: Problem) -> str:
-    return _fitting(problem)[-1]
+def _default_algorithm(problem: Problem, given: Mapping[str, Any]) -> str:
+    too_wide = not problem.state_count and problem.observations.width > WIDEST_MODEL
+    return "dqn" if too_wide and "encoder" not in given else _fitting(problem)[-1]
 
 
 def _require_fit(algo: str, problem: Problem) -> None:
@@ -144,6 +152,13 @@ def _require_sense(config: Config, problem: Problem) -> None:
         )
     if problem.arms.is_bandit and config.anchored and config.mb_update in ("sweeps", "prioritised"):
         raise InputError("anchor holds the indices, which sweeps do not move. Use --no-anchor.")
+    for name in ("encoder", "standardise") if problem.state_count else ():
+        if getattr(config, name):
+            raise InputError(f"{name} is for vectors, and {problem.name} has numbered states.")
+    if config.encoder and config.standardise:
+        raise InputError("standardise does not apply with an encoder, which scales its own input.")
+    if config.encoder and config.compile == "on":
+        raise InputError("A step with an encoder is not compiled. Use --compile auto.")
     if config.gamma == 1 and coupling in ("rested", "budget"):
         raise InputError(f"{config.algo} needs a gamma below 1.")
     if config.action_mask and problem.make_env is None:

@@ -1,5 +1,6 @@
 """A trained run, as Python users hold it."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from madqn.planning.dual import decide
 from madqn.problems.stepper import legal_actions
 from madqn.training.assembly import tuned_torch
 from madqn.training.judges import Measures, all_q_values
+from madqn.training.policy import GreedyPolicy, greedy_policy
 from madqn.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -92,6 +94,18 @@ class Run:
             legal = np.ones(problem.action_count, bool)
         q = self._q_at([observation], legal)[position, 0, 0]
         return problem.actions.decode(int(np.where(legal, q, -np.inf).argmax()))
+
+    def policy(self, seed: int | None = None) -> GreedyPolicy:
+        """One seed's greedy policy (by default the first's), as a module on the CPU."""
+        with tuned_torch():
+            return greedy_policy(self.trainer.learner, self._position(seed))
+
+    def video(self, path: Path | str, seed: int | None = None) -> None:
+        """Film a greedy episode of one seed, in a format such as .mp4 or .gif."""
+        from madqn.training.video import film  # imageio is optional
+
+        with tuned_torch():
+            film(self.trainer, partial(self.act, seed=seed), Path(path))
 
     def _act_on_arms(self, observation: Any, position: int) -> np.ndarray:
         learner, arms = self.trainer.learner, self.trainer.problem.arms

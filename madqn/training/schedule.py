@@ -12,7 +12,7 @@ def next_step(config: Config, step: np.ndarray) -> np.ndarray:
     """For each seed, the first step after `step` that calls for an MBUpdate."""
     step = np.maximum(step, config.assist_from - 1)
     if config.algorithm.assisted and config.default_schedule:
-        return _next_of(_growing_gaps(20, 0.05), step)
+        return _next_of(_growing_gaps(config.assist_gap, config.assist_growth), step)
     return _next_multiple(config, config.assist_every_steps, step)
 
 
@@ -22,9 +22,9 @@ def next_episode(config: Config, episode: np.ndarray) -> np.ndarray:
     return _next_multiple(config, config.assist_every_episodes, episode)
 
 
-def next_outlook(config: Config, step: np.ndarray) -> np.ndarray:
+def next_outlook(guided: bool, step: np.ndarray) -> np.ndarray:
     """When exploration plans next. That needs no fit, so it can come more often than MBUpdate."""
-    return _next_of(_growing_gaps(10, 0.02), step) if config.guided else np.full_like(step, NEVER)
+    return _next_of(_growing_gaps(10, 0.02), step) if guided else np.full_like(step, NEVER)
 
 
 def _next_of(moments: np.ndarray, clock: np.ndarray) -> np.ndarray:

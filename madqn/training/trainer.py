@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,16 +16,19 @@ from madqn.core.problem import Problem
 from madqn.core.trees import as_arrays
 from madqn.planning.mbupdate import MBUpdate
 from madqn.training import schedule
-from madqn.training.assembly import make_learner
-from madqn.training.assist import Assist
+from madqn.training.assembly import make_assist, make_learner
+from madqn.training.counted_assist import CountedAssist
 from madqn.training.driver import Driver
-from madqn.training.judges import ExactJudge, Judge, Measures, SampledJudge
+from madqn.training.judges import ExactJudge, Judge, Measures
+from madqn.training.own import Own
+from madqn.training.sampled_judge import SampledJudge
+from madqn.training.updates import named_update
+from madqn.training.vector_assist import VectorAssist
 
 _SECONDS_A_CHUNK = 0.25
 """How long the learner runs before Python looks again. Chunks do not change what is learned."""
-
-
 _MOST_INDEX_COLUMNS = 12
+_NOTHING_OWN = Own()
 
 
 class Ledger(NamedTuple):
@@ -49,10 +53,11 @@ class Snapshot(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, problem: Problem, config: Config) -> None:
-        self.problem, self.config = problem, config
-        self.learner = make_learner(problem, config)
-        self.assist = Assist(self.learner) if config.algorithm.assisted else None
+    def __init__(self, problem: Problem, config: Config, own: Own = _NOTHING_OWN) -> None:
+        self.problem = replace(problem, time_limit=config.time_limit)
+        self.config, self.own = config, own
+        self.learner = make_learner(self.problem, config, own)
+        self.assist = make_assist(self.learner)
         kinds = (bool, np.int64, np.int64, np.int64, np.float64)
         self.ledger = Ledger(*(np.zeros(config.seeds, kind) for kind in kinds))
         self.history: list[Measures] = []
@@ -73,6 +78,11 @@ class Trainer:
             return ArmsJudge(self.learner)
         return ExactJudge(self.learner) if self.problem.outcomes else SampledJudge(self.learner)
 
+    @cached_property
+    def update(self) -> MBUpdate:
+        """Looked up when first needed, so that merely opening a run imports nothing."""
+        return named_update(self.config) if self.own.mb_update is None else self.own.mb_update
+
     @property
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
         """Each seed's steps and episodes."""
@@ -85,7 +95,7 @@ class Trainer:
         Every seed is at a stop, so advancing only loads the kernels, off the clock.
         """
         self._move()
-        _ = self.judge.constants
+        _ = self.judge.constants, self.assist and self.update
 
     def measure(self, seeds: list[int], final: bool) -> list[Measures]:
         """Final measures take long, so those of the last row serve again while the step stands."""
@@ -98,7 +108,7 @@ class Trainer:
             )
         return [self._final[key] for key in keys]
 
-    def snapshots(self, update: MBUpdate | None) -> Iterator[Snapshot]:
+    def snapshots(self) -> Iterator[Snapshot]:
         """Train to the length in the config."""
         due = self.ledger.due
         while True:
@@ -107,13 +117,16 @@ class Trainer:
                 self._advance()
             # Seeds reach an episode at different steps. They wait, to share one MBUpdate.
             if due.any() and (due | self._finished()).all():
-                assert update is not None
-                self._assist(update)
+                self._assist()
             self.seconds += time.perf_counter() - began
             finished = self._finished() & ~due
             yield Snapshot(*self.clocks, finished, self._report(finished))
             if finished.all():
                 return
+
+    @property
+    def _counts(self) -> bool:
+        return isinstance(self.assist, CountedAssist)
 
     def _finished(self) -> np.ndarray:
         steps, episodes = self.clocks
@@ -126,7 +139,7 @@ class Trainer:
         steps, episodes = self.clocks
         assist_step = schedule.next_step(config, steps)
         assist_episode = schedule.next_episode(config, episodes)
-        outlook_step = schedule.next_outlook(config, steps)
+        outlook_step = schedule.next_outlook(config.guided and self._counts, steps)
         next_row = (steps // config.eval_every + 1) * config.eval_every
         until_step = np.minimum.reduce([assist_step, outlook_step, next_row, steps + self._chunk])
         until_step = until_step.clip(max=config.steps or NEVER) * ~due
@@ -147,7 +160,7 @@ class Trainer:
                 f"Seed {config.seed + seed} diverged by step {steps_now[seed]:,}: its values are "
                 "no longer finite. Lower the learning rate."
             )
-        if self.assist:
+        if isinstance(self.assist, CountedAssist):
             self.assist.count()
             if (stale := steps_now == outlook_step).any():
                 self.assist.guide(torch.tensor(stale, device=self.learner.device))
@@ -167,7 +180,7 @@ class Trainer:
 
     def _pace(self, steps: int, seconds: float) -> None:
         """The model must count a transition before the replay ring overwrites it."""
-        most = replay_shape(self.problem, self.config)[0] if self.assist else NEVER
+        most = replay_shape(self.problem, self.config)[0] if self._counts else NEVER
         self._chunk = max(1, min(int(steps * _SECONDS_A_CHUNK / seconds), 8 * self._chunk, most))
 
     def _steps_to_come(self, steps: np.ndarray, episodes: np.ndarray) -> int:
@@ -177,10 +190,10 @@ class Trainer:
         left = (self.config.episodes - episodes) * steps / (episodes + 1) / 3
         return int(max(np.median(left), self.config.train_every))
 
-    def _assist(self, update: MBUpdate) -> None:
+    def _assist(self) -> None:
         assert self.assist is not None
         due = self.ledger.due
-        change = self.assist.run(update, torch.tensor(due, device=self.learner.device))
+        change = self.assist.run(self.update, torch.tensor(due, device=self.learner.device))
         self.assists.append((float(self.clocks[0][due].mean()), change))
         self.ledger.mb_updates[due] += 1
         due[:] = False
@@ -216,6 +229,8 @@ class Trainer:
             row["loss"] = float(walk.loss[seed] / walk.updates[seed])
         if atlas:
             row["coverage"] = int(atlas.visits[seed].count_nonzero()) / self._reachable_pairs
+        if isinstance(self.assist, VectorAssist) and ledger.mb_updates[seed]:
+            row["trust"] = float(self.assist.trust[seed])
         walk.loss[seed] = walk.updates[seed] = 0
         ledger.reported_step[seed], ledger.reported_episode[seed] = step, episode
         ledger.reported_earnings[seed] = earned

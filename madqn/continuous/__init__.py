@@ -1,0 +1,1 @@
+"""The empirical model where observations are vectors."""

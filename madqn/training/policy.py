@@ -1,0 +1,107 @@
+"""A trained policy as a plain torch module, for deployment."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from madqn.core.errors import InputError
+from madqn.core.learner import Learner
+from madqn.core.spaces import Codec
+from madqn.deep.learner import NetworkLearner
+from madqn.deep.moments import Moments
+from madqn.training.judges import all_q_values
+
+
+class GreedyPolicy(nn.Module):
+    """From a batch of observations to a batch of actions.
+
+    A finite space, or a Box, keeps its shape, and a finite Tuple or Dict is a row of its numbers.
+    Any other observation is as `gymnasium.spaces.flatten` gives it.
+    """
+
+    lows: Tensor
+    sizes: Tensor
+    strides: Tensor
+
+    def __init__(self, q_values: nn.Module, actions: Codec) -> None:
+        super().__init__()
+        self.q_values, self.shape = q_values, actions.space.shape
+        _register_digits(self, actions)
+
+    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        q = self.q_values(observation, action_mask)
+        if action_mask is not None:
+            q = q.masked_fill(action_mask == 0, -torch.inf)
+        digits = self.lows + q.argmax(1, keepdim=True) // self.strides % self.sizes
+        return digits if self.shape is None else digits.view(-1, *self.shape)
+
+
+class TableValues(nn.Module):
+    table: Tensor
+    lows: Tensor
+    strides: Tensor
+
+    def __init__(self, table: Tensor, observations: Codec) -> None:
+        super().__init__()
+        self.register_buffer("table", table)
+        _register_digits(self, observations)
+
+    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        digits = observation.long().reshape(-1, len(self.lows)) - self.lows
+        return self.table.index_select(0, (digits * self.strides).sum(1))
+
+
+class NetworkValues(nn.Module):
+    mean: Tensor | None
+    variance: Tensor
+
+    def __init__(self, learner: NetworkLearner, seed: int) -> None:
+        super().__init__()
+        state, encoder, codec = learner.state, learner.setup.encoder, learner.problem.observations
+        self.encoder = encoder.of_seed(state.online.encoder, seed) if encoder else nn.Identity()
+        self.shape = encoder.shape if encoder else (codec.width,)
+        self.sees_mask = learner.config.action_mask and not encoder
+        for name, kept in zip(Moments._fields, state.moments or (None, None), strict=True):
+            self.register_buffer(name, None if kept is None else kept[seed].clone())
+        layers: list[nn.Module] = []
+        for weight, bias in state.online.layers:
+            linear = nn.Linear(*weight.shape[:0:-1], device="meta")
+            linear.load_state_dict(
+                {"weight": weight[seed].clone(), "bias": bias[seed, 0].clone()}, assign=True
+            )
+            layers += [linear, nn.ReLU()]
+        self.layers = nn.Sequential(*layers[:-1])
+        self.scale, self.shift = (float(part[seed]) for part in state.units)
+
+    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        features = self.encoder(observation.float().reshape(-1, *self.shape)).flatten(1)
+        if self.sees_mask:
+            if action_mask is None:
+                raise InputError("This run was trained with action masks; pass action_mask.")
+            features = torch.cat([features, (action_mask != 0).float()], 1)
+        if self.mean is not None:
+            features = Moments(self.mean, self.variance).standardised(features)
+        return self.shift + self.scale * self.layers(features).double()
+
+
+def greedy_policy(learner: Learner, seed: int) -> GreedyPolicy:
+    """`seed` is a position among the learner's."""
+    problem, atlas = learner.problem, learner.experience.atlas
+    if problem.arms.coupling != "none":
+        raise InputError("A policy module is for one MDP. For arms, use act or indices.")
+    values: nn.Module
+    if atlas:
+        table = torch.from_numpy(all_q_values(learner)[seed, 0])
+        values = TableValues(table.where(atlas.legal[seed].cpu(), -torch.inf), problem.observations)
+    else:
+        assert isinstance(learner, NetworkLearner)
+        values = NetworkValues(learner, seed)
+    return GreedyPolicy(values, problem.actions).cpu().eval().requires_grad_(False)
+
+
+def _register_digits(module: nn.Module, codec: Codec) -> None:
+    lows, sizes = zip(*codec.ranges, strict=True)
+    strides = [math.prod(sizes[place + 1 :]) for place in range(len(sizes))]
+    for name, values in (("lows", lows), ("sizes", sizes), ("strides", strides)):
+        module.register_buffer(name, torch.tensor(values))
