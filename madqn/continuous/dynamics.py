@@ -47,11 +47,12 @@ class Dynamics:
 
     def __init__(self, weights: Weights, samples: Samples) -> None:
         self.weights, self._samples = weights, samples
+        self._paid = samples.reward[..., None].float()
         self._ended = samples.stored & samples.terminated
         self._went_on = samples.taught & ~samples.terminated
         self._change = Moments.of(samples.next_state - samples.state, samples.taught)
-        self._reward = Moments.of(samples.reward[..., None].float(), self._went_on)
-        self._last_reward = Moments.of(samples.reward[..., None].float(), self._ended)
+        self._reward = Moments.of(self._paid, self._went_on)
+        self._last_reward = Moments.of(self._paid, self._ended)
         # Batches hold more ends than their share, which Bayes' rule takes back.
         odds = self._ended.sum(1, True) / self._went_on.sum(1, True)
         self._log_odds = (odds * _BATCH / _ENDS_A_BATCH).log()
@@ -82,9 +83,7 @@ class Dynamics:
         samples = self._samples
         change = self._change.standardised(samples.next_state - samples.state)
         # A rare reward lies far out, where it must still count in full. A jump of state must not.
-        reward = (samples.reward[..., None] - self._reward.mean) / (
-            self._reward.variance.sqrt() + 1e-30
-        )
+        reward = (self._paid - self._reward.mean) / (self._reward.variance.sqrt() + 1e-30)
         limit = _HUBER * self.predictability().clamp(min=_LEAST_CARE)
         items = (
             self._inputs(samples.state, samples.action),
@@ -99,7 +98,7 @@ class Dynamics:
         items = (
             self._inputs(samples.next_state, samples.action),
             self._ended[..., None],
-            self._last_reward.standardised(samples.reward[..., None]),
+            self._last_reward.standardised(self._paid),
         )
         ends = self._batches(ENDS, updates, _ENDS_A_BATCH, self._ended)
         batches = torch.cat([ends, self._batches(OTHERS, updates, _BATCH, self._went_on)], 2)
