@@ -3,6 +3,7 @@
 import numpy as np
 
 import madqn
+from madqn.core.intervals import half_width
 
 TUNING_SEED = 1_000
 """Tuning uses seeds from here on. Reports use 0 to 19."""
@@ -22,10 +23,7 @@ def train(env, **settings):
 
 
 def mean_and_interval(values, digits=3):
-    from scipy import stats
-
-    half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return f"{np.mean(values):.{digits}f} ± {half:.{digits}f}"
+    return f"{np.mean(values):.{digits}f} ± {half_width(values):.{digits}f}"
 
 
 def steps_text(median, budget):

@@ -38,16 +38,18 @@ def zoo_settings(env):
 
 
 def ours(env, seeds, **settings):
-    """The seeds train as one batch, so each is charged its share. Evaluation is not counted."""
+    """The seeds train as one batch, so each is charged its share. Evaluation is not counted,
+    and neither is time that the processor gave to other programs."""
     wall, processor = time.perf_counter(), time.process_time()
     run = train(env, seeds=seeds, eval_every=settings["steps"] // 10, **settings)
-    busy = (time.process_time() - processor) / (time.perf_counter() - wall)
+    share = min((time.process_time() - processor) / (time.perf_counter() - wall), 1) / seeds
     return [
         {
             "steps": settings["steps"],
-            "seconds": min(busy, 1) * run.trainer.seconds / seeds,
+            "seconds": share * run.trainer.seconds,
             "return": rows["return"].iloc[-1],
             "curve": dict(zip(rows.step.tolist(), rows["return"], strict=True)),
+            "clock": (share * rows.seconds).tolist(),
         }
         for _, rows in run.metrics.groupby("seed")
     ]
@@ -80,6 +82,21 @@ def print_table(results):
         returns, seconds = ([run[key] for run in runs] for key in ("return", "seconds"))
         figures = f"{np.median(returns):.1f} | {mean_and_interval(returns, 1)}"
         print(f"| {name} | {method} | {runs[0]['steps']:,} | {figures} | {np.mean(seconds):.0f} |")
+
+
+def print_arrivals(results):
+    """From which row on madqn's median stays at the peer's final one."""
+    for name in ZOO:
+        if {(name, "peer"), (name, "madqn")} <= results.keys():
+            peer, runs = results[name, "peer"], results[name, "madqn"]
+            level = np.median([run["return"] for run in peer])
+            steps, median = median_curve(runs)
+            held = np.minimum.accumulate(median[::-1])[::-1] >= level
+            at, clock = held.argmax(), runs[0]["clock"]
+            when = (
+                f"from {steps[at]:,} steps and {clock[at]:.0f} s" if held.any() else "not reached"
+            )
+            print(f"{name}: {level:.1f} {when}")
 
 
 def draw(results, path):
@@ -119,6 +136,7 @@ def main():
                 file.write_text(json.dumps(measure(name, method, arguments.seeds)))
             results[name, method] = json.loads(file.read_text())
     print_table(results)
+    print_arrivals(results)
     if arguments.figure:
         draw(results, arguments.figure)
 

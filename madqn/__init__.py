@@ -6,7 +6,7 @@ Names are imported when first used, so that the command line starts at once.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from madqn.problems import registration
+from madqn.problems import builtin
 
 if TYPE_CHECKING:
     from madqn.api.experiments import compare as compare
@@ -36,7 +36,7 @@ _HOMES = {
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 
-registration.register()
+builtin.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -10,8 +10,7 @@ from toys import Chain, Guess, Tabled, assert_same_learning
 
 import madqn
 from madqn.core.spaces import Codec
-from madqn.problems.builtin import BUILDERS
-from madqn.problems.registration import gymnasium_id
+from madqn.problems.builtin import BUILDERS, gymnasium_id
 from madqn.training import launch
 
 

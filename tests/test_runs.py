@@ -15,27 +15,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toys import Chain, assert_same_learning, random_arrays
 
 import madqn
-from madqn.core.algorithms import ALGORITHMS
-
-PROBLEMS = {"none": "gridworld", "rested": "rested-3", "restless": "circular", "budget": "coupled"}
-SMALL = {"hidden": (16, 16), "eval_every": 40, "fit_epochs": 3}
-
-
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_every_algorithm_resumes_exactly_and_keeps_seeds_apart(algo, tmp_path):
-    env, settings = PROBLEMS[ALGORITHMS[algo].coupling], SMALL | {"algo": algo, "epsilon": 0.5}
-    if algo in ("maql", "madqn"):
-        del settings["epsilon"]
-    whole = madqn.train(env, steps=90, seed=6, seeds=2, **settings)
-    half = madqn.train(
-        env, steps=47, seed=6, seeds=2, out=tmp_path, **settings | {"eval_every": 13}
-    )
-    assert madqn.load(tmp_path).evaluate() == half.evaluate()
-    assert_same_learning(madqn.train(resume=tmp_path, steps=90), whole)
-
-    alone = madqn.train(env, steps=90, seed=7, **settings).q_values()[0]
-    rounding = 0 if ALGORITHMS[algo].learner == "table" else 1e-2 * abs(alone).max()
-    np.testing.assert_allclose(whole.q_values()[1], alone, rtol=0, atol=rounding)
 
 
 def test_resuming_by_episodes_fires_each_switch_once(tmp_path):

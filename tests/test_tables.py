@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from madqn.core import tables
+from madqn.core import parsing, tables
 from madqn.core.errors import InputError
 
 COLUMNS = ("next_state", "reward")
@@ -34,8 +34,8 @@ def read(tmp_path, text, optional=()):
 )
 def test_spellings_of_one_table(tmp_path, text):
     table = read(tmp_path, text)
-    assert tables.labels(table.next_state)[1] == ["007", "NA"]
-    assert tables.numbers(table, "reward").tolist() == [1.5, -2]
+    assert parsing.labels(table.next_state)[1] == ["007", "NA"]
+    assert parsing.numbers(table, "reward").tolist() == [1.5, -2]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_spellings_of_one_table(tmp_path, text):
 )
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
-        tables.numbers(read(tmp_path, text), "reward")
+        parsing.numbers(read(tmp_path, text), "reward")
 
 
 @pytest.mark.parametrize(
@@ -74,15 +74,15 @@ def test_mistakes_are_named(tmp_path, text, message):
 )
 def test_thousands(tmp_path, rows, expected):
     table = read(tmp_path, f"next_state;reward\n{rows}\n")
-    assert tables.numbers(table, "reward").tolist() == expected
+    assert parsing.numbers(table, "reward").tolist() == expected
 
 
 def test_flags_and_missing_numbers(tmp_path):
     table = read(tmp_path, "next_state,reward,end\na,N/A,TRUE\nb,2,no\nc,,\n", ["end", "absent"])
-    assert tables.flags(table, "end").tolist() == [True, False, False]
-    np.testing.assert_equal(tables.numbers(table, "reward", True), [np.nan, 2, np.nan])
+    assert parsing.flags(table, "end").tolist() == [True, False, False]
+    np.testing.assert_equal(parsing.numbers(table, "reward", True), [np.nan, 2, np.nan])
     with pytest.raises(InputError, match="line 2: next_state is 'a', but true or false"):
-        tables.flags(table, "next_state")
+        parsing.flags(table, "next_state")
 
 
 def test_parquet_and_frames(tmp_path):
@@ -92,9 +92,9 @@ def test_parquet_and_frames(tmp_path):
         tables.read_table(tmp_path / "t.parquet", COLUMNS),
         tables.from_frame(frame.set_index("Next State"), COLUMNS),
     ):
-        codes, names = tables.labels(table.next_state)
+        codes, names = parsing.labels(table.next_state)
         assert (codes.tolist(), names) == ([0, -1, 1], ["3", "4"])
-        assert tables.numbers(table, "reward").tolist() == [1, 2, 3]
+        assert parsing.numbers(table, "reward").tolist() == [1, 2, 3]
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
@@ -112,4 +112,4 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=separator).writerows([COLUMNS, *rows])
     table = tables.read_table(path, COLUMNS)
-    assert list(zip(table.next_state, tables.numbers(table, "reward"), strict=True)) == rows
+    assert list(zip(table.next_state, parsing.numbers(table, "reward"), strict=True)) == rows

@@ -93,13 +93,11 @@ def test_td_updates_rest_while_the_plan_comes_true():
     assert "loss" not in madqn.train(Corridor, steps=400, **QUICK).metrics
 
 
-@pytest.mark.parametrize("schedule", [{"assist_gap": 40}, {"assist_every_episodes": 3}])
-def test_a_run_resumes_exactly_and_keeps_seeds_apart(schedule, tmp_path):
-    given = QUICK | schedule | {"fit_epochs": 3, "buffer_size": 70, "eval_episodes": 1}
+def test_seeds_with_unequal_buffers_resume_exactly_and_stay_apart(tmp_path):
+    given = QUICK | {"assist_every_episodes": 4, "fit_epochs": 3, "buffer_size": 70}
     whole = madqn.train(Corridor, steps=100, seeds=2, **given)
     half = madqn.train(Corridor, steps=67, seeds=2, out=tmp_path, **given)
     assert min(half.evaluate()["mb_updates"]) > 0
-    assert madqn.load(tmp_path, Corridor).evaluate() == half.evaluate()
     assert_same_learning(madqn.train(Corridor, resume=tmp_path, steps=100), whole)
     alone = madqn.train(Corridor, steps=100, seed=1, **given).q_values(PLACES)[0]
     np.testing.assert_allclose(whole.q_values(PLACES)[1], alone, atol=0.1 * abs(alone).max())

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from madqn.core.errors import InputError
+from madqn.core.writing import replacing
 from madqn.reports.terminal import Progress
 from madqn.training import folder as folders
 from madqn.training import launch
@@ -104,7 +105,8 @@ def _train_in(
                     board.show_pictures()
             saver.save()
             board.show_pictures()
-    figures.report(trainer).savefig(folder / "report.png")
+    with replacing(folder / "report.png") as file:
+        figures.report(trainer).savefig(file)
     if signals:
         raise Interrupted(folder, signals[0])
 

@@ -1,4 +1,4 @@
-"""Flags made from the fields of the config, whose docstrings are their help."""
+"""Flags made from the fields of settings, whose docstrings are their help."""
 
 import argparse
 import typing
@@ -6,22 +6,28 @@ from collections.abc import Iterable
 from typing import Any
 
 from madqn.core.config import Config
+from madqn.core.validation import Settings
 
 
-def add_settings(parser: Any, names: Iterable[str]) -> None:
-    """Values stay text, for the config to check. Flags that are not given are absent."""
+def add_settings(parser: Any, names: Iterable[str], model: type[Settings] = Config) -> None:
+    """Values stay text, for the model to check. Flags that are not given are absent."""
     for name in names:
-        field = Config.model_fields[name]
-        text = field.description or ""
-        if "efault" not in text and field.default not in (None, {}) and name != "env":
-            shown = ",".join(map(str, field.default)) if name == "hidden" else field.default
-            text += f" [{shown}]"
-        options: dict[str, Any] = {"metavar": _placeholder(field.annotation)}
+        field = model.model_fields[name]
+        text, default = field.description or "", field.default
+        if "efault" not in text and name != "env":
+            if isinstance(default, tuple):
+                text += f" [{','.join(map(str, default))}]"
+            elif isinstance(default, int | float | str):
+                text += f" [{default}]"
+        options: dict[str, Any] = {"metavar": _placeholder(name, field.annotation)}
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
-        flag = f"--{name.replace('_', '-')}"
         parser.add_argument(
-            flag, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options
+            f"--{name.replace('_', '-')}",
+            required=field.is_required(),
+            default=argparse.SUPPRESS,
+            help=text.replace("%", "%%"),
+            **options,
         )
 
 
@@ -29,8 +35,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="Print one JSON object, not a table.")
 
 
-def _placeholder(annotation: Any) -> str:
+def _placeholder(name: str, annotation: Any) -> str:
+    if name == "env_kwargs":
+        return "JSON"
     if typing.get_origin(annotation) is typing.Literal:
         return "|".join(typing.get_args(annotation))
-    kinds = {"dict": "JSON", "tuple": "N,N", "float": "X", "int": "N"}
+    kinds = {"dict": "A=X,B=Y", "list": "A,B", "tuple": "N,N", "float": "X", "int": "N"}
     return next((shown for kind, shown in kinds.items() if kind in str(annotation)), "NAME")

@@ -2,11 +2,13 @@
 
 import argparse
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from madqn.offline.options import LogOptions, PlanOptions, checked
+from madqn.cli import flags
+from madqn.core.validation import validated
+from madqn.core.writing import replacing
+from madqn.offline.options import LogOptions, PlanOptions
 
 _SHOWN = 20
 
@@ -27,18 +29,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--exclude-file", type=Path, metavar="FILE", help="A table of arms that get no action."
     )
-    own = {
-        k: field
-        for k, field in PlanOptions.model_fields.items()
-        if k not in LogOptions.model_fields
-    }
-    _add_flags(parser.add_argument_group("the decision"), own)
+    flags.add_settings(
+        parser.add_argument_group("the decision"), PlanOptions.__annotations__, PlanOptions
+    )
     add_log_options(parser)
 
 
 def add_log_options(parser: argparse.ArgumentParser) -> None:
-    """The flags that `solve` shares. Values stay text, and flags that are not given are absent."""
-    _add_flags(parser.add_argument_group("reading a log"), LogOptions.model_fields)
+    """The flags that `solve` shares."""
+    flags.add_settings(
+        parser.add_argument_group("reading a log"), LogOptions.model_fields, LogOptions
+    )
 
 
 def given_options(
@@ -48,42 +49,27 @@ def given_options(
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from madqn.core import tables
+    from madqn.core import parsing, tables
     from madqn.offline import saving
     from madqn.offline.plan import make_plan
     from madqn.reports import plan_page
 
-    options = checked(PlanOptions, given_options(arguments, PlanOptions))
+    options = validated(PlanOptions, given_options(arguments, PlanOptions))
     inputs = [path for path in (arguments.log, arguments.exclude_file) if path]
     for path, suffixes in ((arguments.out, saving.PLAN_SUFFIXES), (arguments.report, [".html"])):
         if path:
             saving.check_destination(path, suffixes, inputs)
     if arguments.exclude_file:
         column = options.columns.get("arm", "arm")
-        _, arms = tables.labels(tables.read_table(arguments.exclude_file, [column])[column])
+        _, arms = parsing.labels(tables.read_table(arguments.exclude_file, [column])[column])
         options = options.model_copy(update={"exclude": [*options.exclude, *arms]})
 
     plan = make_plan(arguments.log, options)
     if arguments.out:
         saving.save_plan(plan.table, arguments.out)
     if arguments.report:
-        page = plan_page.render(plan, arguments.log.name)
-        arguments.report.write_text(page, encoding="utf-8")
+        with replacing(arguments.report) as file:
+            file.write_text(plan_page.render(plan, arguments.log.name), encoding="utf-8")
     print(plan_page.summary(plan, _SHOWN if arguments.out else max(plan.chosen, _SHOWN)))
     for path in filter(None, (arguments.out, arguments.report)):
         logging.getLogger("madqn").info(f"Wrote {path}.")
-
-
-def _add_flags(group: Any, fields: Mapping[str, Any]) -> None:
-    for name, field in fields.items():
-        text = field.description.replace("%", "%%")
-        if type(field.default) in (int, float):
-            text += f" [{field.default}]"
-        value = {"action": "store_true"} if field.annotation is bool else {"metavar": "X"}
-        group.add_argument(
-            f"--{name.replace('_', '-')}",
-            required=field.is_required(),
-            default=argparse.SUPPRESS,
-            help=text,
-            **value,
-        )

@@ -23,12 +23,12 @@ _NOVELTY = 0.1
 
 
 class Prototypes:
-    """Stored states, and as many that the dynamics reach from them, `most` in all.
+    """Stored states, and as many that the dynamics reach from them, `most` [seeds] in all.
 
     Without the imagined ones, a step away from the beaten track would be put back on it.
     """
 
-    def __init__(self, samples: Samples, dynamics: Dynamics, most: int, imagine: bool) -> None:
+    def __init__(self, samples: Samples, dynamics: Dynamics, most: Tensor, imagine: bool) -> None:
         self.samples, self.dynamics = samples, dynamics
         self._axes = self._find_axes()
         real = samples.taught.sum(1).clamp(max=most // (1 + imagine))

@@ -15,6 +15,7 @@ _NEGLIGIBLE = 0.01
 _PREDICTION_ERRORS = (0.5, 0.8)
 _BROKEN_PROMISES = (0.6, 1.2)
 """Errors up to the first are forgiven, and from the second on nothing is believed."""
+_EARNED, _KNOWN = 0.02, 0.1
 
 
 class Plan:
@@ -59,11 +60,27 @@ class Plan:
         return total + weight * self._value(state)
 
     def kept_promise(self, returns: Tensor) -> Tensor:
-        """[seeds], from how far `imagined_returns` are from the plan's values, by their spread."""
-        samples = self.samples
-        visited = samples.state[samples.pick(TRIALS, _TRIALS, samples.stored)]
-        error = (self._value(self._starts) - returns).mean(1).abs() / self._value(visited).std(1)
+        """[seeds], from how far `imagined_returns` are from the plan's values on average."""
+        error = self._shortfalls(returns).mean(1).abs()
         return _belief(error, *_BROKEN_PROMISES).where(~self.prototypes.blank, 1)
+
+    def is_fulfilled(self, returns: Tensor, q_at: QAt) -> Tensor:
+        """[seeds]: where a network earns them from every start, and knows it."""
+        earned, known = (
+            self._shortfalls(values).abs().amax(1)
+            for values in (returns, q_at(self._starts).amax(2))
+        )
+        return (earned < _EARNED) & (known < _KNOWN)
+
+    def _shortfalls(self, returns: Tensor) -> Tensor:
+        promised, spread = self._promise
+        return (promised - returns) / spread
+
+    @cached_property
+    def _promise(self) -> tuple[Tensor, Tensor]:
+        """The values of the starts, and the spread of those of all visited states."""
+        visited = self.samples.state[self.samples.pick(TRIALS, _TRIALS, self.samples.stored)]
+        return self._value(self._starts), self._value(visited).std(1, keepdim=True)
 
     def _value(self, states: Tensor) -> Tensor:
         return self.prototypes.mixture(states).of(self.values)[..., 0]

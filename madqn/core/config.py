@@ -6,25 +6,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
 )
 
 from madqn.core.algorithms import ALGORITHMS, Algorithm
-from madqn.core.errors import InputError, did_you_mean
-
-
-def _listed(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.split(",")
-    return value if hasattr(value, "__iter__") else [value]
+from madqn.core.errors import InputError
+from madqn.core.validation import Listed, Lower, Settings, validated
 
 
 def _algorithm(name: str) -> str:
@@ -44,18 +36,7 @@ WIDEST_MODEL = 1_024
 Count = Annotated[int, Field(gt=0, le=10**15)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0, le=1)]
-Counts = Annotated[tuple[Count, ...], BeforeValidator(_listed), Field(min_length=1)]
-Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
+Counts = Annotated[tuple[Count, ...], Listed, Field(min_length=1)]
 
 
 class ProblemSettings(Settings):
@@ -262,16 +243,9 @@ SCHEDULES = ("switch", "assist_every_episodes", "assist_every_steps")
 
 def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that are given, each converted to its type; or an error naming the bad one."""
-    try:
-        config = Config(**{name: value for name, value in settings.items() if value is not None})
-    except ValidationError as error:
-        first = error.errors()[0]
-        name = str(first["loc"][0])
-        if first["type"] == "extra_forbidden":
-            hint = did_you_mean(name, Config.model_fields)
-            raise InputError(f"There is no setting {name!r}.{hint}") from None
-        reason = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"{name}={settings[name]!r} is not valid: {reason}.") from None
+    config = validated(
+        Config, {name: value for name, value in settings.items() if value is not None}
+    )
     given = {name: getattr(config, name) for name in config.model_fields_set}
     for rivals in (LENGTHS, SCHEDULES):
         if len(both := [name for name in rivals if name in given]) > 1:

@@ -1,13 +1,12 @@
 """Reading tables as people save them: CSV with any usual separator, or Parquet.
 
-Cells of a text file stay text until `numbers`, `flags` or `labels` is asked for a column. The
+Cells of a text file stay text until `madqn.core.parsing` is asked for a column. The
 index of a table holds the line of each row, so that a message can point to it.
 """
 
 import csv
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -20,24 +19,11 @@ import pyarrow.parquet
 
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.memory import require_memory
-
-TEXT = pd.StringDtype("pyarrow")
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
-"""How people write "no number". As a label, only the empty cell is missing."""
+from madqn.core.parsing import TEXT, trimmed
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
 _MEMORY_PER_BYTE = 4
-_FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", ""), False),
-}
-_GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+"
-_NUMBER = {
-    mark: rf"(?:{_GROUPED.format(other)}|[+-]?\d+)(?:[{mark}]\d*)?(?:e[+-]?\d+)?|[+-]?[{mark}]\d+"
-    for mark, other in (".,", ",.")
-}
-"""For each decimal mark, a number written with it, perhaps with its thousands in groups."""
 
 
 class MissingColumn(InputError):
@@ -92,48 +78,6 @@ def from_frame(
 def has_columns(path: str | Path, columns: Sequence[str]) -> bool:
     """Whether the table's header has all of `columns`. Reads only the top of the file."""
     return _count(_find_header(Path(path), columns).names, columns) == len(columns)
-
-
-def refuse(table: pd.DataFrame, column: str, wrong: np.ndarray, message: str) -> None:
-    """Stop at the first row where `wrong` holds, naming its line and its value in `column`."""
-    if wrong.any():
-        at = int(wrong.argmax())
-        value = "" if pd.isna(value := table[column].iloc[at]) else str(value)
-        raise InputError(
-            f"{table.attrs['source']}, {table.index.name} {table.index[at]}: "
-            f"{column} is {repr(value[:60]) if value else 'empty'}, {message}"
-        )
-
-
-def numbers(table: pd.DataFrame, column: str, allow_missing: bool = False) -> np.ndarray:
-    """A column of finite numbers, with a decimal point or comma. Missing ones become NaN."""
-    cells = table[column]
-    if pd.api.types.is_numeric_dtype(cells):
-        values = cells.to_numpy(np.float64, na_value=np.nan)
-    else:
-        values = _parse_numbers(table, column)
-    wrong = np.isinf(values) if allow_missing else ~np.isfinite(values)
-    refuse(table, column, wrong, "but a finite number is needed.")
-    return values
-
-
-def flags(table: pd.DataFrame, column: str) -> np.ndarray:
-    """A column of true and false, yes and no, or 1 and 0. An empty cell is false."""
-    values = _text(table[column]).str.lower().map(_FLAGS)
-    refuse(table, column, values.isna().to_numpy(), "but true or false is needed.")
-    return values.to_numpy(bool)
-
-
-def labels(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Number the distinct cells in order of appearance; an empty one gets -1. Also their text.
-
-    "007" and "NA" stay as they are. 3.0 is the label "3", as exports write whole numbers so.
-    """
-    codes, distinct = pd.factorize(cells)
-    text = _text(pd.Series(distinct)).str.normalize("NFC").astype(TEXT)
-    text = text.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
-    merged, names = pd.factorize(text.mask(text == ""))
-    return np.append(merged, -1)[codes], names.tolist()
 
 
 def plain_name(name: str) -> str:
@@ -243,16 +187,12 @@ def _even_out(text: str, header: _Header, where: str) -> list[str]:
     return (cells + [""] * width)[:width]
 
 
-def _text(cells: pd.Series) -> pd.Series:
-    return cells.astype(TEXT).fillna("").str.strip()
-
-
 def _tidy(frame: pd.DataFrame, source: str) -> pd.DataFrame:
     """Trim the text, and drop the rows that are empty or that repeat the header."""
     empty, repeated = np.ones((2, len(frame)), bool)
     for name in frame.columns:
         if pd.api.types.is_string_dtype(frame[name].dtype):
-            frame[name] = _text(frame[name])
+            frame[name] = trimmed(frame[name])
             empty &= (frame[name] == "").to_numpy(bool)
             repeated &= (frame[name] == name).to_numpy(bool)
         else:
@@ -264,44 +204,3 @@ def _tidy(frame: pd.DataFrame, source: str) -> pd.DataFrame:
         raise InputError(f"{source} has a header and no rows.")
     frame.attrs = {"source": source}
     return frame
-
-
-def _parse_numbers(table: pd.DataFrame, column: str) -> np.ndarray:
-    text = _text(table[column])
-    # Semicolons go with decimal commas, where even a plain 1.200 may be twelve hundred.
-    if table.attrs.get("separator") != ";" or not _written_with(",", text).all():
-        with suppress(pa.ArrowInvalid):
-            return _cast(text)
-    text = text.str.normalize("NFKC").astype(TEXT).str.lower().str.replace("\N{MINUS SIGN}", "-")
-    text = text.mask(text.isin(MISSING))
-    point, comma = (_written_with(mark, text) for mark in ".,")
-    refuse(table, column, ~(point | comma), "which is not a number.")
-    if point.all() and comma.all() and text.str.contains("[.,]").any():
-        mark = _decimal_mark_elsewhere(table, column)
-    else:
-        mark = "." if point.sum() >= comma.sum() else ","
-        wrong = ~(point if mark == "." else comma)
-        refuse(table, column, wrong, f"but other rows have {mark!r} as the decimal mark.")
-    grouping = "[, ']" if mark == "." else "[. ']"
-    return _cast(text.str.replace(grouping, "", regex=True).str.replace(",", "."))
-
-
-def _cast(text: pd.Series) -> np.ndarray:
-    return np.asarray(pa.array(text).cast(pa.float64()))
-
-
-def _written_with(mark: str, text: pd.Series) -> np.ndarray:
-    return text.str.fullmatch(f"(?:{_NUMBER[mark]})").to_numpy(bool, na_value=True)
-
-
-def _decimal_mark_elsewhere(table: pd.DataFrame, column: str) -> str:
-    """Every mark in `column` could be either kind, as in 1,234. See what the other columns use."""
-    marks = set()
-    for name in table.columns:
-        point, comma = (_written_with(mark, _text(table[name])) for mark in ".,")
-        marks |= {mark for mark, only in ((".", point > comma), (",", comma > point)) if only.any()}
-    if len(marks) != 1:
-        marked = _text(table[column]).str.contains("[.,]").to_numpy(bool)
-        advice = "Save the column without thousands separators, and with a decimal point."
-        refuse(table, column, marked, f"which could be a decimal or thousands. {advice}")
-    return marks.pop()

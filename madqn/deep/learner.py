@@ -48,6 +48,8 @@ class NetworkLearner(Learner):
 
     def expect(self, steps: int) -> None:
         turns = steps // self.config.train_every * self._makes_td_updates()
+        if self.state.td_share is not None:  # The next MBUpdate may well put TD updates to rest.
+            turns = min(turns, int(self.experience.walk.step.max()))
         bursts = self.config.gradient_steps > 1
         until_step = self.experience.walk.until_step
         stops = until_step.clone()

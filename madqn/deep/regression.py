@@ -26,12 +26,28 @@ def regressed(
     loss, takes after the outputs. `batches` [seeds, updates, batch] picks from them. The rate
     warms up, and over the last half decays to 0.
     """
+    result = map_leaves(torch.clone, Network(network.layers, None))
+    if (busy := updates > 0).any():
+        own = map_leaves(lambda tensor: tensor[busy], (result, items, batches, updates))
+        for old, new in zip(leaves(result), leaves(_descended(*own, slope, lr)), strict=True):
+            old[busy] = new
+    return result
+
+
+def _descended(
+    network: Network,
+    items: tuple[Tensor, ...],
+    batches: Tensor,
+    updates: Tensor,
+    slope: Callable[..., Tensor],
+    lr: float,
+) -> Network:
     fitted, weights = _in_one_tensor(network)
     mean, square = torch.zeros_like(weights), torch.zeros_like(weights)
     powers = weights.new_ones(len(weights), 2)
     numbers = torch.arange(batches.shape[1], device=updates.device)[:, None]
-    warmth, left = (numbers + 1) / _WARM_UP, 2 * (1 - numbers / updates.clamp(min=1))
-    rates = lr * warmth.minimum(left).clamp(0, 1) * (updates > 0)
+    warmth, left = (numbers + 1) / _WARM_UP, 2 * (1 - numbers / updates)
+    rates = lr * warmth.minimum(left).clamp(0, 1)
     table, widths = torch.cat(items, 2).float().flatten(0, 1), [part.shape[2] for part in items]
     rows = batches + items[0].shape[1] * torch.arange(len(batches)).to(batches).view(-1, 1, 1)
     with torch.inference_mode():

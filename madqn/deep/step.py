@@ -19,7 +19,9 @@ def step(state: NetworkState, setup: Setup, learn: bool) -> None:
     """Without a simulator, Python has stepped the environments and awaits the next actions."""
     walk = state.experience.walk
     setup = _with_fresh_seeds(setup)
-    active, draws = running(walk), draw(state, setup)
+    active = running(walk)
+    if setup.simulator or learn:
+        draws = draw(state, setup)
     if setup.simulator:
         action = _actions(state, setup, draws)
         arrival = move(walk, action, setup.simulator, setup, draws)

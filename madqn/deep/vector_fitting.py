@@ -8,7 +8,7 @@ from madqn.core.config import Config
 from madqn.core.trees import replace_seeds
 from madqn.deep import queries
 from madqn.deep.moments import Moments, masked_mean
-from madqn.deep.network import Layer, Network, Units, outputs
+from madqn.deep.network import Layer, Network, outputs
 from madqn.deep.regression import regressed
 from madqn.deep.state import NetworkState, Setup
 from madqn.deep.target import copy_online
@@ -54,12 +54,11 @@ def fit_vectors(
     start = _with_split_head(state.online, inputs, goals.float(), counted)
     items = (inputs, goals, weights)
     *body, head = regressed(start, items, batches, _slope, updates, config.fit_lr).layers
-    # TD updates may come next, and could not reach larger values in tiny units.
-    unit = scale.clamp(min=config.value_scale)
-    sizes = (scale / unit).float(), (mean_gap / _GAP_IN_UNITS / unit).float()
-    joined = Layer(_joined(head.weight, *sizes, 1), _joined(head.bias, *sizes, 2))
-    units = Units(unit.flatten().float(), values.mean.flatten().float())
-    replace_seeds((state.online.layers, state.units), (*body, joined, units), counts > 0)
+    # The units keep their scale, so TD updates go on as they would with no model.
+    sizes = ((size / config.value_scale).float() for size in (scale, mean_gap / _GAP_IN_UNITS))
+    joined = _joined(head, *sizes)
+    fitted = (*body, joined, values.mean.flatten().float())
+    replace_seeds((state.online.layers, state.units.shift), fitted, counts > 0)
     copy_online(state, counts > 0)
 
 
@@ -72,9 +71,12 @@ def _split(by_action: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return mean, by_action - mean
 
 
-def _joined(split: Tensor, value_size: Tensor, gap_size: Tensor, axis: int) -> Tensor:
-    value, advantages = split.tensor_split([1], axis)
-    return value_size * value + gap_size * _split(advantages, axis)[1]
+def _joined(head: Layer, value_size: Tensor, gap_size: Tensor) -> Layer:
+    def join(split: Tensor, axis: int) -> Tensor:
+        value, advantages = split.tensor_split([1], axis)
+        return value_size * value + gap_size * _split(advantages, axis)[1]
+
+    return Layer(join(head.weight, 1), join(head.bias, 2))
 
 
 def _with_split_head(online: Network, inputs: Tensor, goals: Tensor, counted: Tensor) -> Network:

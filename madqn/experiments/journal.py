@@ -7,13 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
-
 from madqn.core.errors import InputError
+from madqn.core.writing import LOCK, held
 from madqn.experiments.crew import Reply
 
 _MARKER = "sweep.id"
-_LOCK = ".lock"
 
 
 class Journal:
@@ -42,17 +40,10 @@ def kept_in(folder: Path | None, fingerprint: str) -> Iterator[Journal]:
     if folder is None:
         yield Journal()
         return
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; a sweep needs a folder.")
     marker = folder / _MARKER
-    if not marker.exists() and any(path.name != _LOCK for path in folder.glob("*")):
+    if not marker.exists() and any(path.name != LOCK for path in folder.glob("*")):
         raise InputError(f"{folder} has other files in it. Choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"Another sweep is using {folder}. Choose another --out.") from None
-    with lock:
+    with held(folder, "sweep"):
         if not (folder / "trials").is_dir():
             marker.write_text(fingerprint)
             (folder / "trials").mkdir()

@@ -50,12 +50,12 @@ def run_all(
 def run_one(settings: dict[str, Any], probe: tuple[int, int] | None) -> Outcome:
     logging.getLogger("madqn").setLevel(logging.ERROR)  # Baselines ignore the preset's schedule.
     with tuned_torch():
-        trainer, update = launch.start(settings)
+        trainer = launch.start(settings)
         constants = dict(trainer.judge.constants)
         if probe:
             truth = solve_mdp(trainer.problem.mdp, trainer.config.discount).q_values[probe]
             constants["q_probe"] = float(truth)
-        for snapshot in trainer.snapshots(update):
+        for snapshot in trainer.snapshots():
             if probe and snapshot.rows:
                 values = all_q_values(trainer.learner)[:, 0, *probe]
                 for row in snapshot.rows:

@@ -4,20 +4,19 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from madqn.core.config import Config, Lower, Settings, overlaid
+from madqn.core.config import Config, overlaid
 from madqn.core.errors import InputError, did_you_mean
+from madqn.core.validation import Lower, Settings, respelt, validated
 from madqn.training.presets import read_settings, read_toml
 
 MOST_TRIALS = 100_000
 _TABLES = ("sweep", "grid", "random")
 _OPTION = "env_kwargs."
-
-Model = TypeVar("Model", bound=Settings)
 
 
 class Options(Settings):
@@ -83,13 +82,13 @@ class Spec(NamedTuple):
 
 def read_spec(source: Path | str | Mapping[str, Any]) -> Spec:
     """`source` is a file, a preset, or what such a file would hold."""
-    shared = _respelt(source if isinstance(source, Mapping) else read_toml(source))
+    shared = respelt(source if isinstance(source, Mapping) else read_toml(source))
     given, grid, random = (_table(name, shared.pop(name, {})) for name in _TABLES)
     for name in sorted(shared.keys() - Config.model_fields.keys()):
         hint = did_you_mean(name, [*Config.model_fields, *_TABLES])
         hint = " It belongs in the table [sweep]." if name in Options.model_fields else hint
         raise InputError(f"There is no setting {name!r}.{hint}")
-    options = _validated(Options, given, "[sweep]")
+    options = validated(Options, given, "[sweep]")
     if options.config:
         shared = overlaid(read_settings(options.config), shared)
     grid, random = _by_option(grid), _by_option(random)
@@ -119,21 +118,10 @@ def split_point(point: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     )
 
 
-def _respelt(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys may be spelt as the flags are. An environment's options are left as they are."""
-    respelt = {}
-    for key, value in table.items():
-        head, dot, option = str(key).partition(".")
-        if (name := head.lower().replace("-", "_") + dot + option) in respelt:
-            raise InputError(f"{name} is given twice.")
-        respelt[name] = value
-    return respelt
-
-
 def _table(name: str, table: Any) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise InputError(f"{name} must be a table, headed [{name}], not {table!r}.")
-    return _respelt(table)
+    return respelt(table)
 
 
 def _by_option(table: dict[str, Any]) -> dict[str, Any]:
@@ -157,29 +145,15 @@ def _choices(where: str, values: Any) -> list[Any]:
 def _distribution(name: str, values: Any) -> list[Any] | Range:
     if not isinstance(values, Mapping):
         return _choices(f"[random] {name}", values)
-    ends = _respelt(values)
+    ends = respelt(values)
     if field := Config.model_fields.get(name):
         whole = "int" in str(field.annotation)
     else:
         whole = all(isinstance(ends.get(end), int) for end in ("low", "high"))
-    return _validated(Range, {"integer": whole} | ends, f"[random] {name}")
+    return validated(Range, {"integer": whole} | ends, f"[random] {name}")
 
 
 def _draw(distribution: list[Any] | Range, share: float) -> Any:
     if isinstance(distribution, Range):
         return distribution.at(share)
     return distribution[int(share * len(distribution))]
-
-
-def _validated(model: type[Model], given: Mapping[str, Any], where: str) -> Model:
-    for name in sorted(given.keys() - model.model_fields.keys()):
-        raise InputError(
-            f"{where} has no key {name!r}.{did_you_mean(name, model.model_fields)} "
-            f"Its keys: {', '.join(model.model_fields)}."
-        )
-    try:
-        return model(**given)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = " ".join([where, *map(str, first["loc"])])
-        raise InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}.") from None

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from madqn.core import tables
+from madqn.core import parsing
 from madqn.core.errors import InputError
 from madqn.offline.labels import Labels
 
@@ -24,9 +24,9 @@ def feature_matrix(features: pd.DataFrame) -> np.ndarray:
 
 def _encode(features: pd.DataFrame, name: str) -> np.ndarray:
     codes, labels = Labels.read("value", features[name])
-    numeric = pd.Series(labels.names, dtype=tables.TEXT).str.fullmatch(r"[-+\d.,e ]+")
+    numeric = pd.Series(labels.names, dtype=parsing.TEXT).str.fullmatch(r"[-+\d.,e ]+")
     if len(labels) > _FEW_NUMBERS and numeric.mean() > 0.9:
-        values = tables.numbers(features, name, allow_missing=True)
+        values = parsing.numbers(features, name, allow_missing=True)
         standard = (values - np.nanmean(values)) / (np.nanstd(values) or 1)
         standard = np.nan_to_num(standard).clip(-_OUTLIER, _OUTLIER)
         return standard - standard.mean()

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from madqn.core import tables
+from madqn.core import parsing
 from madqn.core.errors import InputError, did_you_mean
 
 
@@ -30,13 +30,13 @@ class Labels:
     @classmethod
     def read(cls, kind: str, cells: pd.Series, any_case: bool = True) -> tuple[np.ndarray, Self]:
         """The number of each cell's label (-1 where it has none), and the labels."""
-        codes, names = tables.labels(cells)
-        spellings = pd.DataFrame({"name": pd.Series(names, dtype=tables.TEXT)})
+        codes, names = parsing.labels(cells)
+        spellings = pd.DataFrame({"name": pd.Series(names, dtype=parsing.TEXT)})
         spellings["uses"] = np.bincount(codes + 1, minlength=len(names) + 1)[1:]
         spellings["row"] = pd.Series(codes).drop_duplicates().loc[lambda code: code >= 0].index
         spellings["key"] = spellings.name.map(_loosely) if any_case else spellings.name
         spellings["size"] = pd.to_numeric(spellings.name, errors="coerce").astype(float)
-        blank = spellings.key.isin(set(tables.MISSING) - {"none", "-"})
+        blank = spellings.key.isin(set(parsing.MISSING) - {"none", "-"})
         if not blank.all() and spellings["size"][~blank].notna().all():
             spellings = spellings[~blank]  # Among numbers, "NA" is no label.
         ordered = spellings.sort_values(

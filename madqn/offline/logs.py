@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from madqn.core import tables
+from madqn.core import parsing, tables
 from madqn.core.errors import InputError, did_you_mean
 from madqn.offline.labels import Labels
 from madqn.offline.options import LogOptions
@@ -104,10 +104,10 @@ def read_log(
     time, dated = read_times(table, name["time"], options.date_format)
     state, next_state, states = _states(table, name)
     action, actions = _actions(table[name["action"]])
-    reward = tables.numbers(table, name["reward"], True) if "reward" in name else None
+    reward = parsing.numbers(table, name["reward"], True) if "reward" in name else None
     ends = np.zeros(len(table), bool)
     if "terminated" in name:
-        ends = tables.flags(table, name["terminated"])
+        ends = parsing.flags(table, name["terminated"])
 
     usable = (arm >= 0) & ~np.isnan(time) & (state >= 0)
     skip("no arm, time or state", np.flatnonzero(~usable))

@@ -1,24 +1,16 @@
 """The settings of a plan. The command's flags and their help come from here."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import pydantic
 from pydantic import BeforeValidator, Field, FiniteFloat
 
-from madqn.core.errors import InputError, did_you_mean
-
-
-def _listed(given: Any) -> Any:
-    if isinstance(given, str):
-        return [word.strip() for word in given.split(",") if word.strip()]
-    return list(given) if hasattr(given, "__iter__") else [given]
+from madqn.core.validation import Listed, Settings, listed
 
 
 def _paired(given: Any) -> Any:
     """`a=1,b=2` as a dict."""
     if isinstance(given, str) and "=" in given:
-        pairs = [word.rpartition("=") for word in _listed(given)]
+        pairs = [word.rpartition("=") for word in listed(given)]
         if all(name for name, _, _ in pairs):
             return {name.strip(): value.strip() for name, _, value in pairs}
     return dict(given) if hasattr(given, "keys") else given
@@ -27,7 +19,7 @@ def _paired(given: Any) -> Any:
 Numbers = Annotated[dict[Any, FiniteFloat], BeforeValidator(_paired)]
 
 
-class LogOptions(pydantic.BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+class LogOptions(Settings):
     """How to read a log, and what its rows earn."""
 
     columns: Annotated[dict[str, str], BeforeValidator(_paired)] = {}
@@ -47,18 +39,18 @@ class LogOptions(pydantic.BaseModel, frozen=True, extra="forbid", use_attribute_
     """Where rows for the same arm and time disagree, keep the later one rather than stop."""
 
 
-class PlanOptions(LogOptions, frozen=True):
+class PlanOptions(LogOptions):
     budget: Annotated[FiniteFloat, Field(ge=0)]
     """How many arms can be acted on or, with budget costs, how much can be spent."""
     gamma: Annotated[float, Field(ge=0, lt=1)] = 0.95
     """The discount per period."""
-    features: Annotated[list[str], BeforeValidator(_listed)] = []
+    features: Annotated[list[str], Listed] = []
     """Columns that describe an arm, as in age,region."""
     passive: Any = None
     """The action that means doing nothing. Default: 0, none, no or the like, else the commonest."""
     budget_costs: Numbers = {}
     """What an action takes from the budget, as in call=1,visit=4. Default: 1 each."""
-    exclude: Annotated[list[Any], BeforeValidator(_listed)] = []
+    exclude: Annotated[list[Any], Listed] = []
     """Arms that get no action, as in A17,B02."""
     rest: Annotated[int, Field(ge=0)] = 0
     """Give no action to an arm that had one in the log's last so many periods."""
@@ -68,18 +60,3 @@ class PlanOptions(LogOptions, frozen=True):
     """For the random draws, and for breaking ties."""
     draws: Annotated[int, Field(ge=20, le=10_000)] | None = None
     """Posterior draws for each arm. Default: 500, and down to 40 for very large logs."""
-
-
-Options = TypeVar("Options", bound=LogOptions)
-
-
-def checked(kind: type[Options], given: Mapping[str, Any]) -> Options:
-    for name in given.keys() - kind.model_fields.keys():
-        raise InputError(f"There is no option {name}.{did_you_mean(name, kind.model_fields)}")
-    try:
-        return kind(**given)
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        meaning = " ".join((kind.model_fields[name].description or "").split())
-        raise InputError(f"{name}={given.get(name)!r}: {problem['msg']}. {meaning}") from None

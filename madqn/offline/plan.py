@@ -9,6 +9,7 @@ import pandas as pd
 
 from madqn.core.errors import InputError
 from madqn.core.memory import require_memory
+from madqn.core.validation import validated
 from madqn.offline.actions import barred_arms, budget_costs, put_passive_first
 from madqn.offline.allocation import Budget, advantages, interval
 from madqn.offline.cautions import find_cautions
@@ -16,7 +17,7 @@ from madqn.offline.events import Events
 from madqn.offline.features import feature_matrix
 from madqn.offline.gains import draw_gains
 from madqn.offline.logs import Log, Source, announce, read_log
-from madqn.offline.options import PlanOptions, checked
+from madqn.offline.options import PlanOptions
 from madqn.offline.rewards import Rewards, estimate_rewards
 
 MOST_STATES, MOST_ACTIONS = 200, 20
@@ -53,7 +54,7 @@ def plan(data_frame: Source, budget: float, gamma: float = 0.95, **options: Any)
     The log is a data frame, or the path of a file, with the columns arm, time, state, action and
     reward. `options` are the fields of `PlanOptions`, as the flags of `madqn plan`.
     """
-    settings = checked(PlanOptions, {"budget": budget, "gamma": gamma, **options})
+    settings = validated(PlanOptions, {"budget": budget, "gamma": gamma, **options})
     return make_plan(data_frame, settings).table
 
 

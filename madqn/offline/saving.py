@@ -1,13 +1,15 @@
 """Writing a plan so that its labels stay text in a spreadsheet."""
 
+import io
 from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
-from madqn.core import tables
+from madqn.core import parsing
 from madqn.core.cells import defused
 from madqn.core.errors import InputError
+from madqn.core.writing import replacing
 
 PLAN_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 _SHEET_ROWS = 2**20
@@ -26,19 +28,25 @@ def check_destination(path: Path, suffixes: Iterable[str], inputs: Iterable[Path
 
 def save_plan(plan: pd.DataFrame, path: Path) -> None:
     """The format goes by the suffix."""
-    suffix = path.suffix.lower()
+    with replacing(path) as file:
+        file.write_bytes(_encoded(plan, path.suffix.lower()))
+
+
+def _encoded(plan: pd.DataFrame, suffix: str) -> bytes:
+    buffer = io.BytesIO()
     if suffix == ".parquet":
-        plan.to_parquet(path, index=False)
+        plan.to_parquet(buffer, index=False)
     elif suffix == ".xlsx":
         if len(plan) >= _SHEET_ROWS:
             raise InputError(f"A sheet cannot hold {len(plan):,} arms. Write CSV or Parquet.")
         as_text = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
         times = plan.select_dtypes("datetimetz").columns  # Excel has no time zones.
         plan = plan.astype(dict.fromkeys(times, str))
-        plan.to_excel(path, index=False, engine="xlsxwriter", engine_kwargs=as_text)
+        plan.to_excel(buffer, index=False, engine="xlsxwriter", engine_kwargs=as_text)
     else:
         separator = "\t" if suffix == ".tsv" else ","
-        plan.apply(_defused).to_csv(path, sep=separator, index=False, float_format=_digits)
+        plan.apply(_defused).to_csv(buffer, sep=separator, index=False, float_format=_digits)
+    return buffer.getvalue()
 
 
 def _digits(number: float) -> str:
@@ -46,4 +54,6 @@ def _digits(number: float) -> str:
 
 
 def _defused(cells: pd.Series) -> pd.Series:
-    return cells if pd.api.types.is_numeric_dtype(cells) else cells.astype(tables.TEXT).map(defused)
+    return (
+        cells if pd.api.types.is_numeric_dtype(cells) else cells.astype(parsing.TEXT).map(defused)
+    )

@@ -19,8 +19,9 @@ from madqn.core.errors import InputError
 from madqn.core.mdp import MDP
 from madqn.core.memory import require_memory
 from madqn.core.outcomes import Outcomes
+from madqn.core.validation import validated
 from madqn.offline.logs import Log, Source, announce, read_log
-from madqn.offline.options import LogOptions, checked
+from madqn.offline.options import LogOptions
 from madqn.offline.rewards import given_rewards
 from madqn.planning.solver import solve_mdp
 
@@ -80,7 +81,7 @@ def solve_log(
     gamma = 0.95 if gamma is None else gamma
     if not 0 <= gamma < 1:
         raise InputError(f"For a log, gamma must be from 0 to below 1, not {gamma}.")
-    settings = checked(LogOptions, {"columns": columns or {}, **options})
+    settings = validated(LogOptions, {"columns": columns or {}, **options})
     log = read_log(source, settings, needs_arms=False)
     announce(log)
     shape = len(log.states), len(log.actions)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from madqn.core import tables
+from madqn.core import parsing
 from madqn.core.errors import InputError
 
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
@@ -30,12 +30,12 @@ def read_times(
         distinct = distinct.to_timestamp()
     dates = distinct if isinstance(distinct, pd.DatetimeIndex) else None
     if dates is None:
-        text = spelt[column].astype(tables.TEXT).str.replace(_COUNTED, r"\1", regex=True)
-        text = text.mask(text.str.lower().isin(tables.MISSING))
+        text = spelt[column].astype(parsing.TEXT).str.replace(_COUNTED, r"\1", regex=True)
+        text = text.mask(text.str.lower().isin(parsing.MISSING))
         spelt[column] = text
         dates = _dates(spelt, column, date_format)
     if dates is None:
-        times = tables.numbers(spelt, column, allow_missing=True)
+        times = parsing.numbers(spelt, column, allow_missing=True)
     else:
         times = np.asarray((pd.to_datetime(dates, utc=True) - pd.Timestamp(0, tz="UTC")) / _DAY)
     return np.append(times, np.nan)[codes], dates is not None
@@ -94,11 +94,11 @@ def _dates(spelt: pd.DataFrame, column: str, date_format: str | None) -> pd.Seri
     best, *others = sorted(readings, key=lambda dates: -dates.count())
     advice = "Write dates as 2024-01-31, or give a date format such as %d/%m/%Y."
     unread = best.isna() & text.notna()
-    tables.refuse(spelt, column, unread.to_numpy(), f"which is no date or period number. {advice}")
+    parsing.refuse(spelt, column, unread.to_numpy(), f"which is no date or period number. {advice}")
     for other in others:
         if other.count() == best.count():
             differs = (other != best) & text.notna()
-            tables.refuse(spelt, column, differs.to_numpy(), f"day or month first? {advice}")
+            parsing.refuse(spelt, column, differs.to_numpy(), f"day or month first? {advice}")
     return best
 
 

@@ -9,9 +9,9 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from madqn.core import streams
+from madqn.core.intervals import half_width
 from madqn.core.jit import kernel, lean_kernel
 from madqn.core.simulator import Simulator, pick
 from madqn.planning import chains
@@ -85,8 +85,7 @@ class Rollouts:
 
     def _summary(self, totals: np.ndarray, usage: np.ndarray) -> Behaviour:
         values, episodes = self._base + totals * chains.horizon(self.single.gamma), len(totals)
-        half_width = special.stdtrit(episodes - 1, 0.975) * values.std(ddof=1) / math.sqrt(episodes)
-        return Behaviour(float(values.mean()), float(half_width), usage / episodes)
+        return Behaviour(float(values.mean()), float(half_width(values)), usage / episodes)
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from madqn.core import tables
+from madqn.core import parsing, tables
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.memory import require_memory
 from madqn.core.outcomes import Outcomes
@@ -160,11 +160,13 @@ def _from_table(path: Path) -> tuple[list[Arm], dict[str, Any]]:
     (kind,), names = numbered(table, "type")
     (state, next_state), states = numbered(table, "state", "next_state")
     (action,), actions = numbered(table, "action")
-    probability, reward = (tables.numbers(table, name) for name in ("probability", "reward"))
-    tables.refuse(table, "probability", (probability < 0) | (probability > 1), "not from 0 to 1.")
+    probability, reward = (parsing.numbers(table, name) for name in ("probability", "reward"))
+    parsing.refuse(table, "probability", (probability < 0) | (probability > 1), "not from 0 to 1.")
     if "terminated" in table:
-        tables.refuse(table, "terminated", tables.flags(table, "terminated"), "but arms never end.")
-    starts = tables.flags(table, "start") if "start" in table else np.zeros(len(table), bool)
+        parsing.refuse(
+            table, "terminated", parsing.flags(table, "terminated"), "but arms never end."
+        )
+    starts = parsing.flags(table, "start") if "start" in table else np.zeros(len(table), bool)
     count = _constant(table, "count", kind, "type")
     cost, level = (
         _constant(table, name, kind * len(actions) + action, "type and action")
@@ -196,14 +198,14 @@ def _constant(table: pd.DataFrame, column: str, groups: np.ndarray, what: str) -
     """A number that a group of rows shares, and that need stand in only one of them."""
     if column not in table:
         return None
-    values = tables.numbers(table, column, allow_missing=True)
+    values = parsing.numbers(table, column, allow_missing=True)
     if np.isnan(values).all():
         return None
     shared = pd.Series(values).groupby(groups).transform("first").to_numpy()
-    tables.refuse(table, column, np.isnan(shared), f"and no other row of this {what} gives it.")
+    parsing.refuse(table, column, np.isnan(shared), f"and no other row of this {what} gives it.")
     differs = abs(values - shared) > 0
     earlier = shared[differs.argmax()]
-    tables.refuse(table, column, differs, f"but an earlier row of this {what} has {earlier:g}.")
+    parsing.refuse(table, column, differs, f"but an earlier row of this {what} has {earlier:g}.")
     return shared
 
 

@@ -1,12 +1,14 @@
-"""Built-in MDPs as Gymnasium environments."""
+"""Built-in problems as Gymnasium environments."""
 
 from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
 
+from madqn.core.problem import Problem
 from madqn.core.simulator import Urns, pick
 from madqn.core.streams import RANGE
+from madqn.problems.arms_env import ArmsEnv
 from madqn.problems.builtin import built_in
 
 
@@ -15,8 +17,8 @@ class ModelEnv(gymnasium.Env):
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["ansi"], "render_fps": 4}  # type: ignore[misc]
 
-    def __init__(self, name: str, render_mode: str | None = None, **options: Any) -> None:
-        self.problem = built_in(name, options)
+    def __init__(self, problem: Problem, render_mode: str | None = None) -> None:
+        self.problem = problem
         self.observation_space = self.problem.observations.space
         self.action_space = self.problem.actions.space
         self.render_mode = render_mode
@@ -52,7 +54,9 @@ class ModelEnv(gymnasium.Env):
         return int(pick(urns, urn, int(random() * RANGE), int(random() * RANGE)))
 
 
-def arms_env(name: str, **options: Any) -> gymnasium.Env:
-    from madqn.problems.arms_env import ArmsEnv
+def make(name: str, render_mode: str | None = None, **options: Any) -> gymnasium.Env:
+    problem = built_in(name, options)
+    return ModelEnv(problem, render_mode) if problem.arms.coupling == "none" else ArmsEnv(problem)
 
-    return ArmsEnv(built_in(name, options))
+
+make.metadata = ModelEnv.metadata  # type: ignore[attr-defined]  # Gymnasium looks here for modes.

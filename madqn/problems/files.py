@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from madqn.core import tables
+from madqn.core import parsing, tables
 from madqn.core.arrays import outcomes_from_arrays
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.memory import require_memory
@@ -72,9 +72,9 @@ def _from_table(path: Path, start: str | int | None) -> Problem:
         shape[0] * shape[1] * _BYTES_PER_PAIR,
         f"{path}, with {shape[0]:,} states and {shape[1]:,} actions,",
     )
-    probability, reward = (tables.numbers(table, name) for name in ("probability", "reward"))
-    tables.refuse(table, "probability", (probability < 0) | (probability > 1), "not from 0 to 1.")
-    terminated = tables.flags(table, "terminated") if "terminated" in table else False
+    probability, reward = (parsing.numbers(table, name) for name in ("probability", "reward"))
+    parsing.refuse(table, "probability", (probability < 0) | (probability > 1), "not from 0 to 1.")
+    terminated = parsing.flags(table, "terminated") if "terminated" in table else False
     starts = _start_column(table, state, states) if start is None else _only(start, states)
     try:
         outcomes = Outcomes.collect(
@@ -90,15 +90,15 @@ def _from_table(path: Path, start: str | int | None) -> Problem:
 
 def numbered(table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, list[str]]:
     """Number the labels that `columns` share: whole numbers by size, text as it first appears."""
-    codes, names = tables.labels(pd.concat([table[name].astype(tables.TEXT) for name in columns]))
+    codes, names = parsing.labels(pd.concat([table[name].astype(parsing.TEXT) for name in columns]))
     codes = codes.reshape(len(columns), -1)
     spellings: dict[str, int] = {}
     first = np.array([spellings.setdefault(name.casefold(), at) for at, name in enumerate(names)])
     for column, found in zip(columns, codes, strict=True):
-        tables.refuse(table, column, found < 0, "but a label is needed.")
+        parsing.refuse(table, column, found < 0, "but a label is needed.")
         respelt = first[found] != found
         other = names[first[found[respelt.argmax()]]]
-        tables.refuse(table, column, respelt, f"and elsewhere {other!r}. Use one letter case.")
+        parsing.refuse(table, column, respelt, f"and elsewhere {other!r}. Use one letter case.")
     if all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
         order = np.argsort([int(name) for name in names], kind="stable")
         return order.argsort()[codes], [names[at] for at in order]
@@ -107,7 +107,7 @@ def numbered(table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, list[str]]
 
 def _start_column(table: pd.DataFrame, state: np.ndarray, states: list[str]) -> np.ndarray:
     """An equal chance for each state marked in `start`; by default, the first state with rows."""
-    marked = state[tables.flags(table, "start")] if "start" in table else state[:0]
+    marked = state[parsing.flags(table, "start")] if "start" in table else state[:0]
     starts = np.zeros(len(states))
     starts[marked if len(marked) else state.min()] = 1
     return starts / starts.sum()

@@ -16,6 +16,7 @@ from madqn.training.trainer import Snapshot, Trainer
 _LEARNING = {"q_error", "q_bias", "loss", "train_return", "train_reward"}
 _TAGS = {name: f"{'learning' if name in _LEARNING else 'greedy'}/{name}" for name in TITLES} | {
     "coverage": "model/coverage",
+    "trust": "model/trust",
     "mb_updates": "model/mb_updates",
 }
 

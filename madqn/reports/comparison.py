@@ -1,6 +1,5 @@
 """The tables and the figure of `madqn compare`."""
 
-import io
 import itertools
 import math
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from madqn.core.errors import InputError
+from madqn.core.writing import replacing
 from madqn.experiments.comparison import Comparison
 from madqn.reports.curves import TITLES, curve
 from madqn.reports.terminal import table
@@ -60,11 +60,10 @@ class ComparisonReport(Comparison):
         """Write the figure. Only a figure that was written this way is ever replaced."""
         path = Path(path)
         check_destination(path)
-        suffix, drawn = path.suffix.lower(), io.BytesIO()
-        signed = {_SIGNED_AS[suffix]: _SIGNATURE}
-        self.figure().savefig(drawn, format=suffix[1:], metadata=signed, bbox_inches="tight")
+        signed = {_SIGNED_AS[path.suffix.lower()]: _SIGNATURE}
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(drawn.getvalue())
+        with replacing(path) as file:
+            self.figure().savefig(file, metadata=signed, bbox_inches="tight")
 
     def _draw(self, axes: "Axes", against: str) -> list[Any]:
         lines, seen = [], []

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch import Tensor
 from madqn.core.config import Config
 from madqn.core.errors import InputError
 from madqn.core.trees import as_tensors, named_tensors
+from madqn.core.writing import replacing
 from madqn.problems import storage
 from madqn.training.judges import Measures
 from madqn.training.own import Own
@@ -50,20 +50,12 @@ def save(trainer: Trainer, path: Path) -> None:
         "columns": columns,
         "seconds": trainer.seconds,
     }
-    partial = path.with_suffix(".partial")
-    try:
-        tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        partial.touch()
-        usual_mode = partial.stat().st_mode  # safetensors makes files that only their owner reads.
-        safetensors.torch.save_file(tensors, partial, {"madqn": as_json(header)})
-        partial.chmod(usual_mode)
-        with partial.open("rb+") as written:
-            os.fsync(written)
-        partial.replace(path)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} cannot be written, and is left as it was: {error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as file:
+        try:
+            safetensors.torch.save_file(tensors, file, {"madqn": as_json(header)})
+        except safetensors.SafetensorError as error:
+            raise OSError(error) from error
 
 
 def located(path: Path | str) -> Path:

@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-import filelock
-
 from madqn.core.errors import InputError
+from madqn.core.writing import held, replacing
 from madqn.training import checkpoint
 from madqn.training.presets import as_toml
 from madqn.training.trainer import Trainer
@@ -50,14 +49,7 @@ def own_folder(path: Path) -> Path:
 @contextmanager
 def claimed(folder: Path, resuming: bool) -> Iterator[None]:
     """Hold the folder against other processes. A new run never takes one that has a run in it."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; a run needs a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"Another run is using {folder}. Choose another --out.") from None
-    with lock:
+    with held(folder, "run"):
         if not resuming and any(any(folder.glob(name)) for name in _RUN_FILES):
             raise InputError(
                 f"{folder} already holds a run. Go on with --resume {folder}, "
@@ -82,11 +74,11 @@ class Saver:
     def save(self) -> None:
         began, trainer = time.monotonic(), self.trainer
         checkpoint.save(trainer, self.folder / checkpoint.FILE_NAME)
-        with _replacing(self.folder / "config.toml") as file:
+        with _text_file(self.folder / "config.toml") as file:
             file.write(as_toml(trainer.config))
         names = ["seed", "step", "episode", *(name for row in trainer.history for name in row)]
         columns = [name for name in dict.fromkeys(names) if name != "seconds"]
-        with _replacing(self.folder / "metrics.csv") as file:
+        with _text_file(self.folder / "metrics.csv") as file:
             writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
             writer.writeheader()
             writer.writerows(sorted(trainer.history, key=lambda row: (row["seed"], row["step"])))
@@ -95,8 +87,6 @@ class Saver:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[TextIO]:
-    partial = path.with_suffix(".partial")
-    with partial.open("w", encoding="utf-8", newline="") as file:
+def _text_file(path: Path) -> Iterator[TextIO]:
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         yield file
-    partial.replace(path)

@@ -66,7 +66,7 @@ class NetworkValues(nn.Module):
             self.register_buffer(name, None if kept is None else kept[seed].clone())
         layers: list[nn.Module] = []
         for weight, bias in state.online.layers:
-            linear = nn.Linear(*weight.shape[:0:-1], device="meta")
+            linear = nn.Linear(weight.shape[2], weight.shape[1], device="meta")
             linear.load_state_dict(
                 {"weight": weight[seed].clone(), "bias": bias[seed, 0].clone()}, assign=True
             )

@@ -14,6 +14,7 @@ from madqn.core.algorithms import ALGORITHMS
 from madqn.core.config import SCHEDULES, SOLVERS, WIDEST_MODEL, Config, checked, overlaid
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
+from madqn.core.validation import listed, respelt
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -41,11 +42,8 @@ def read_toml(path: Path | str) -> dict[str, Any]:
 
 
 def read_settings(path: Path | str) -> dict[str, Any]:
-    """Keys may be spelt as the flags are."""
     try:
-        return checked(
-            {key.lower().replace("-", "_"): value for key, value in read_toml(path).items()}
-        )
+        return checked(respelt(read_toml(path)))
     except InputError as error:
         raise InputError(error if str(path) in str(error) else f"{path}: {error}") from None
 
@@ -83,7 +81,7 @@ def complete(given: Mapping[str, Any], problem: Problem) -> Config:
         settings["time_limit"] = problem.time_limit or DEFAULT_TIME_LIMIT
     for layer in _default_layers():
         wanted = layer.get("when", {})
-        if all(traits[name] in _listed(values) for name, values in wanted.items()):
+        if all(traits[name] in listed(values) for name, values in wanted.items()):
             settings = overlaid(settings, {name: layer[name] for name in layer.keys() - {"when"}})
     settings["mb_update"] = update
     if given.keys() & {"epsilon", "epsilon_start", "epsilon_end", "epsilon_steps"}:
@@ -105,10 +103,6 @@ def complete(given: Mapping[str, Any], problem: Problem) -> Config:
 @cache
 def _default_layers() -> list[dict[str, Any]]:
     return read_toml(PRESETS / "defaults.toml")["layer"]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _round_down(number: float) -> int:

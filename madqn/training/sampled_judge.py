@@ -21,6 +21,10 @@ from madqn.training.judges import (
 _LANES = 10
 _MOST_ENVIRONMENTS = 1_000
 
+Place = tuple[int, int]
+"""A seed and a lane."""
+Result = tuple[list[float], Any]
+"""The rewards of an episode, and whether it was a success."""
 Values = Callable[[np.ndarray], np.ndarray]
 """From observations [seeds, lanes] to their Q."""
 
@@ -41,7 +45,7 @@ class SampledJudge:
         lanes = 1 if self.problem.state_count else min(_LANES, episodes)
         together = 1 if self.problem.state_count else _MOST_ENVIRONMENTS // lanes
         values = self._values()
-        played: dict[int, list[tuple[list[float], Any]]] = {seed: [] for seed in seeds}
+        played: dict[int, list[Result]] = {seed: [] for seed in seeds}
         for at in range(0, len(seeds), together):
             for first in range(0, episodes, lanes):
                 numbers = range(first, min(first + lanes, episodes))
@@ -61,13 +65,11 @@ class SampledJudge:
             torch.from_numpy(vectors).to(learner.device)
         ).numpy(force=True)
 
-    def _play(
-        self, values: Values, seeds: Sequence[int], numbers: range
-    ) -> dict[tuple[int, int], tuple[list[float], Any]]:
-        """For each seed and lane, the rewards of an episode and whether it was a success."""
+    def _play(self, values: Values, seeds: Sequence[int], numbers: range) -> dict[Place, Result]:
         shape = observation_shape(self.problem, self.config)
         seen = np.zeros((self.config.seeds, len(numbers), *shape), np.float32 if shape else int)
-        playing, results = {}, {}
+        playing: dict[Place, Episodes] = {}
+        results: dict[Place, Result] = {}
         for seed in seeds:
             (key,) = streams.keys([self.config.seed + seed], EVALUATION_STREAM).tolist()
             for lane, number in enumerate(numbers):

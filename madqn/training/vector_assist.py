@@ -24,6 +24,7 @@ from madqn.training.updates import targets_of
 
 _MODEL_STREAM = 3
 _ENCODED_AT_ONCE = 512
+_ON_TRIAL = 4_096
 
 
 class VectorAssist:
@@ -58,8 +59,10 @@ class VectorAssist:
             replace_seeds(state.moments, moments, due & (state.anchored_steps == 0))
         replace_seeds(state.anchored_steps, learner.experience.walk.step, due)
         dynamics = Dynamics(self.weights, samples)
+        # A small model is enough to see whether one that was not trusted has become good.
+        most = torch.where(self.trust > 0, config.prototypes, min(config.prototypes, _ON_TRIAL))
         # Nothing tells the action mask of a state that was only imagined.
-        prototypes = Prototypes(samples, dynamics, config.prototypes, not config.action_mask)
+        prototypes = Prototypes(samples, dynamics, most, not config.action_mask)
         q_at, gamma = partial(self._q_at, moments), config.discount
         # A network that has not been fitted knows nothing of the values' shape, or even their size.
         model = prototypes.mdp(q_at, gamma * (self.trust > 0), curious=config.guided)
@@ -85,15 +88,21 @@ class VectorAssist:
     def _fit_if_better(
         self, plan: Plan, moments: Moments, targets: Tensor, seeds: Tensor
     ) -> Tensor:
-        """Undo a fit that makes the policy worse. Returns how well the plan came true."""
+        """Spare a fit that can add nothing, and undo one that makes the policy worse.
+
+        Returns how well the plan comes true.
+        """
         state, q_at = self.learner.state, partial(self._q_at, moments)
-        changing = (state.online.layers, state.target.dense, state.units, state.moments)
-        before, earlier = map_leaves(torch.clone, changing), plan.imagined_returns(q_at)
-        self._fit(plan.prototypes, moments, targets, seeds)
         returns = plan.imagined_returns(q_at)
-        worse = is_worse(returns, earlier)
-        replace_seeds(changing, before, worse)
-        return plan.kept_promise(earlier.where(worse[:, None], returns)) * seeds
+        if (fitting := seeds & ~plan.is_fulfilled(returns, q_at)).any():
+            changing = (state.online.layers, state.target.dense, state.units, state.moments)
+            before = map_leaves(torch.clone, changing)
+            self._fit(plan.prototypes, moments, targets, fitting)
+            after = plan.imagined_returns(q_at)
+            worse = is_worse(after, returns)
+            replace_seeds(changing, before, worse)
+            returns = returns.where(worse[:, None], after)
+        return plan.kept_promise(returns) * seeds
 
     def _fit(
         self, prototypes: Prototypes, moments: Moments, targets: Tensor, seeds: Tensor

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from madqn.core.errors import InputError
+from madqn.core.writing import replacing
 from madqn.problems import adapter
 from madqn.problems.builtin import BUILDERS
 from madqn.problems.catalog import is_file
@@ -29,13 +29,12 @@ def film(trainer: Trainer, act: Callable[..., Any], path: Path) -> None:
         import imageio.v2 as imageio
 
         with closing(_rendering(trainer)) as env:
-            frames, rate = _frames(trainer, env, act), env.metadata.get("render_fps", 30)
-            first = next(frames)  # Fail to render before the file is touched.
+            rate = env.metadata.get("render_fps", 30)
             options = {"duration": 1_000 / rate, "loop": 0}
             if path.suffix.lower() == ".mp4":
                 options = {"fps": rate, "macro_block_size": 2}
-            with imageio.get_writer(path, mode="I", **options) as writer:
-                for frame in chain([first], frames):
+            with replacing(path) as file, imageio.get_writer(file, mode="I", **options) as writer:
+                for frame in _frames(trainer, env, act):
                     writer.append_data(frame)
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         raise InputError(f"{_INSTALL}: {error}") from None
