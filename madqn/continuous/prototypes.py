@@ -83,9 +83,9 @@ class Prototypes:
     def _harmless(self, correction: Tensor, reward: Tensor) -> Tensor:
         """A mixture blurs the next value, and the network can say by how much. But a planner would
         circle on any gain that the network's errors made up, so a correction may only lower a
-        reward or, where there are only costs, cancel one."""
+        reward or, where there are only costs, cancel half of one."""
         paid = (self.samples.reward > 0) & self.samples.stored
-        return correction.minimum((-reward * ~paid.any(1, True)).clamp(min=0))
+        return correction.minimum((-reward / 2 * ~paid.any(1, True)).clamp(min=0))
 
     def _find_axes(self) -> Tensor:
         """[seeds, width, axes]: distances ignore what is noise, and keep the main directions."""

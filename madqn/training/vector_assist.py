@@ -43,9 +43,11 @@ class VectorAssist:
         self.weights = map_leaves(lambda tensor: tensor.to(learner.device), weights)
         self.keys = torch.tensor(keys, device=learner.device)
         self.trust = torch.zeros(config.seeds, dtype=torch.float64, device=learner.device)
+        self.reliance = torch.zeros_like(self.trust)
+        """The trust, as far as the last plan also came true."""
 
     def tensors(self) -> dict[str, Tensor]:
-        return dict(named_tensors(self.weights)) | {"trust": self.trust}
+        return dict(named_tensors(self.weights)) | {"trust": self.trust, "reliance": self.reliance}
 
     def restore(self, saved: dict[str, Tensor]) -> None:
         for name, tensor in self.tensors().items():
@@ -82,7 +84,9 @@ class VectorAssist:
         elif fitting.any():
             self._fit(prototypes, moments, targets, fitting)
         if state.td_share is not None:
-            replace_seeds(state.td_share, (1 - reliance).float(), due)
+            # TD updates shake a good policy loose, so it takes two bad plans to wake them.
+            replace_seeds(state.td_share, (1 - reliance.maximum(self.reliance)).float(), due)
+        replace_seeds(self.reliance, reliance, due)
         return float((values[:, 0] - q).abs().sum() / mask.sum().clamp(min=1))
 
     def _fit_if_better(
