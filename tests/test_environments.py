@@ -224,8 +224,7 @@ class MaskedVectors(Masked):
         (Masked, {"algo": "maql", "mb_update": "prioritised"}),
         (Masked, {"algo": "dqn"}),
         (Masked, {"algo": "dqn", "double": True}),
-        (MaskedVectors, {"algo": "dqn"}),
-        (MaskedVectors, {"algo": "madqn"}),
+        (MaskedVectors, {"algo": "dqn", "value_scale": 1}),
     ],
 )
 def test_an_illegal_action_has_no_effect(env, settings):

@@ -103,6 +103,27 @@ def test_seeds_with_unequal_buffers_resume_exactly_and_stay_apart(tmp_path):
     np.testing.assert_allclose(whole.q_values(PLACES)[1], alone, atol=0.1 * abs(alone).max())
 
 
+class OneWay(Corridor):
+    """Left would pay 5, but is masked."""
+
+    def reset(self, **options):
+        return super().reset(**options)[0], {"action_mask": [0, 1]}
+
+    def step(self, action):
+        seen, reward, ended, _, _ = super().step(action)
+        return seen, reward if action else 5.0, ended, False, {"action_mask": [0, 1]}
+
+
+def test_the_model_obeys_action_masks():
+    def solve(q, model, pricing, gamma):
+        assert not model.visited[..., 0].any() and model.visited[..., 1].all()
+        return madqn.Solve()(q, model, pricing, gamma)
+
+    run = madqn.train(OneWay, action_mask=True, mb_update=solve, steps=250, **QUICK)
+    q = run.policy().q_values(torch.tensor(PLACES), torch.tensor([[0, 1]] * 9))[:, 1]
+    np.testing.assert_allclose(q, -(1 - 0.9 ** np.arange(9, 0, -1)) / 0.1, atol=0.5)
+
+
 def test_the_model_takes_the_very_first_steps():
     run = madqn.train(Corridor, steps=3, assist_every_steps=1, fit_epochs=1, **QUICK)
     assert np.isfinite(run.q_values(PLACES)).all()

@@ -105,9 +105,9 @@ class AssistSettings(Settings):
     tolerance: PositiveFloat = 1e-3
     """The error that solving may leave, as a share of the largest reward."""
     fit_newton: NonNegativeInt = 8
-    """Gauss-Newton steps that fit a network's first layer to an MBUpdate's targets."""
+    """Gauss-Newton steps that fit the rows of numbered states to an MBUpdate's targets."""
     fit_epochs: NonNegativeInt = 50
-    """Adam's passes over the targets, where those steps fall short or are turned off."""
+    """Adam's passes over the targets: for vectors, and where those steps fall short or are off."""
     fit_lr: PositiveFloat = 3e-3
     """The learning rate of those passes, at its peak."""
     rescale: bool = True
@@ -177,8 +177,8 @@ class NetworkSettings(Settings):
     """Transitions that each seed's replay buffer holds."""
     value_scale: PositiveFloat = 1.0
     """Outputs are multiplied by this, until an MBUpdate sets it from its targets."""
-    huber: PositiveFloat | None = None
-    """Use the Huber loss with this threshold instead of the squared error."""
+    huber: NonNegativeFloat | None = None
+    """The threshold of the Huber loss; 0 for the squared error. Default: 1 for vectors, else 0."""
     max_grad_norm: PositiveFloat | None = None
     """Clip each seed's gradient to this norm."""
 

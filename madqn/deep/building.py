@@ -34,6 +34,8 @@ def initial_state(learner: Learner, setup: Setup) -> NetworkState:
     if states and config.anchored:
         anchors = ones.new_full((*prices.shape[:2], states, problem.action_count), torch.nan)
     blank = ones.new_zeros(config.seeds, 1, inputs) if config.standardise else None
+    # On the default schedule the first MBUpdate comes so soon that TD updates wait for it.
+    late_assist = config.assist_from > 0 or not config.default_schedule
     return NetworkState(
         learner.experience,
         prices,
@@ -45,10 +47,7 @@ def initial_state(learner: Learner, setup: Setup) -> NetworkState:
         anchors=anchors,
         anchored_steps=torch.zeros_like(steps),
         moments=None if blank is None else Moments(blank, blank + 1),
-        # On the default schedule the first MBUpdate comes so soon that TD updates wait for it.
-        td_share=ones * (config.assist_from > 0 or not config.default_schedule)
-        if config.anchored and not states
-        else None,
+        td_share=ones * late_assist if config.anchored and not states else None,
         frozen=encoder.frozen if encoder else (),
     )
 
@@ -66,7 +65,8 @@ def step_setup(learner: Learner, encoder: Encoder | None) -> Setup:
         streams.REPLAY: config.batch_size,
         streams.CONTEXT: config.batch_size if coupled else 0,
     }
-    tuning = as_tensors(Tuning(*(getattr(config, name) for name in Tuning._fields)), device)
+    knobs = Tuning(*(getattr(config, name) for name in Tuning._fields))
+    tuning = as_tensors(knobs._replace(huber=knobs.huber if config.huber else None), device)
     return Setup(
         as_tensors(learner.rules, device),
         map_leaves(lambda knob: knob.float() if knob.is_floating_point() else knob, tuning),

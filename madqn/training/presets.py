@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from madqn.core.algorithms import ALGORITHMS
+from madqn.core.algorithms import ALGORITHMS, Algorithm
 from madqn.core.config import SCHEDULES, SOLVERS, WIDEST_MODEL, Config, checked, overlaid
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
@@ -122,7 +122,10 @@ def _fitting(problem: Problem) -> list[str]:
 
 def _default_algorithm(problem: Problem, given: Mapping[str, Any]) -> str:
     too_wide = not problem.state_count and problem.observations.width > WIDEST_MODEL
-    return "dqn" if too_wide and "encoder" not in given else _fitting(problem)[-1]
+    if too_wide and "encoder" not in given:
+        return "dqn"
+    wanted = Algorithm("network", problem.arms.coupling, assisted=True)
+    return next(name for name, algorithm in ALGORITHMS.items() if algorithm == wanted)
 
 
 def _require_fit(algo: str, problem: Problem) -> None:
