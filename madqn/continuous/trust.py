@@ -15,6 +15,8 @@ _NEGLIGIBLE = 0.01
 _PREDICTION_ERRORS = (0.5, 0.8)
 _BROKEN_PROMISES = (0.6, 1.2)
 """Errors up to the first are forgiven, and from the second on nothing is believed."""
+_STRICTER = 2.5
+"""Errors count so much more where rewards vary, since a planner seeks out those in rewards."""
 _EARNED, _KNOWN = 0.02, 0.1
 
 
@@ -41,7 +43,7 @@ class Plan:
         actual = samples.reward[at] + self.gamma * ahead
         gap = self.prototypes.mixture(samples.state[at]).of(self.gaps).mean((1, 2))
         error = (predicted - actual).abs().mean(1) / gap
-        believed = _belief(error, *_PREDICTION_ERRORS) * samples.held_out.any(1)
+        believed = self._belief(error, *_PREDICTION_ERRORS) * samples.held_out.any(1)
         return believed.where(~self.prototypes.blank, 1)  # TD updates would learn nothing either.
 
     def imagined_returns(self, q_at: QAt) -> Tensor:
@@ -62,7 +64,7 @@ class Plan:
     def kept_promise(self, returns: Tensor) -> Tensor:
         """[seeds], from how far `imagined_returns` are from the plan's values on average."""
         error = self._shortfalls(returns).mean(1).abs()
-        return _belief(error, *_BROKEN_PROMISES).where(~self.prototypes.blank, 1)
+        return self._belief(error, *_BROKEN_PROMISES).where(~self.prototypes.blank, 1)
 
     def is_fulfilled(self, returns: Tensor, q_at: QAt) -> Tensor:
         """[seeds]: where a network earns them from every start, and knows it."""
@@ -71,6 +73,25 @@ class Plan:
             for values in (returns, q_at(self._starts).amax(2))
         )
         return (earned < _EARNED) & (known < _KNOWN)
+
+    def is_harmful(self, returns: Tensor, earlier: Tensor) -> Tensor:
+        """[seeds]: whether the fit that earns `returns` must be undone.
+
+        Where rewards vary, a false plan's values can be far beyond any that are possible, and TD
+        updates would take long to forget them.
+        """
+        worse = (returns - earlier).mean(1) < -1e-4 * earlier.abs().mean(1)
+        return worse | (self._rewards_vary & (self.kept_promise(returns) < 1))
+
+    def _belief(self, error: Tensor, forgiven: float, fatal: float) -> Tensor:
+        error = error.where(~self._rewards_vary, error * _STRICTER)
+        return ((fatal - error) / (fatal - forgiven)).nan_to_num(0).clamp(0, 1)
+
+    @cached_property
+    def _rewards_vary(self) -> Tensor:
+        """[seeds], leaving aside the rewards that end episodes."""
+        reward, counted = self.samples.reward, self.samples.stored & ~self.samples.terminated
+        return reward.where(counted, -torch.inf).amax(1) > reward.where(counted, torch.inf).amin(1)
 
     def _shortfalls(self, returns: Tensor) -> Tensor:
         promised, spread = self._promise
@@ -91,13 +112,3 @@ class Plan:
         first = (samples.state != samples.next_state.roll(1, 1)).any(2)
         first[:, 0] = True
         return samples.state[samples.pick(STARTS, _EPISODES, first & samples.stored)]
-
-
-def is_worse(returns: Tensor, earlier: Tensor) -> Tensor:
-    """[seeds]: whether returns from the same starts fell by more than rounding."""
-    gain = returns - earlier
-    return gain.mean(1) < -1e-4 * earlier.abs().mean(1)
-
-
-def _belief(error: Tensor, forgiven: float, fatal: float) -> Tensor:
-    return ((fatal - error) / (fatal - forgiven)).nan_to_num(0).clamp(0, 1)

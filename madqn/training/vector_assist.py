@@ -9,7 +9,7 @@ from torch import Tensor
 from madqn.continuous.dynamics import Dynamics, initial_weights
 from madqn.continuous.prototypes import Prototypes
 from madqn.continuous.samples import Samples
-from madqn.continuous.trust import Plan, is_worse
+from madqn.continuous.trust import Plan
 from madqn.core import streams
 from madqn.core.config import WIDEST_MODEL
 from madqn.core.errors import InputError
@@ -92,7 +92,7 @@ class VectorAssist:
     def _fit_if_better(
         self, plan: Plan, moments: Moments, targets: Tensor, seeds: Tensor
     ) -> Tensor:
-        """Spare a fit that can add nothing, and undo one that makes the policy worse.
+        """Spare a fit that can add nothing, and undo one that does harm.
 
         Returns how well the plan comes true.
         """
@@ -103,9 +103,9 @@ class VectorAssist:
             before = map_leaves(torch.clone, changing)
             self._fit(plan.prototypes, moments, targets, fitting)
             after = plan.imagined_returns(q_at)
-            worse = is_worse(after, returns)
-            replace_seeds(changing, before, worse)
-            returns = returns.where(worse[:, None], after)
+            undone = plan.is_harmful(after, returns)
+            replace_seeds(changing, before, undone)
+            returns = returns.where(undone[:, None], after)
         return plan.kept_promise(returns) * seeds
 
     def _fit(
