@@ -100,3 +100,26 @@ def test_help_imports_nothing_heavy(script):
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "--env" in done.stdout
     assert not imported & {"torch", "numba", "pandas", "scipy", "matplotlib"}
+
+
+def test_learned_indices_are_shown_beside_the_exact_ones(cli):
+    output = cli("train", "--env", "rested-3", "--algo", "ma-qgi", "--steps", 500)[1]
+    header, first = output.split("\n\n")[1].splitlines()[:2]
+    assert header.split() == ["state", "index", "exact"]
+    assert list(map(float, first.split())) == pytest.approx([0, 0.9, 0.9], abs=0.01)
+
+
+def test_huge_arms_are_refused_at_once(cli):
+    status, _, errors = cli("solve", "circular", "--env-kwargs", '{"states": 1000000}')
+    assert status == 2 and "needs about 32,000.0 GB" in errors
+
+
+def test_the_header_is_named_under_a_title(cli, tmp_path):
+    (tmp_path / "log.csv").write_text("Calls, spring;;;\n\nWho;When;How;What\n1;1;a;b\n")
+    assert "Its columns: Who, When, How, What." in cli("plan", "log.csv", "--budget", 1)[2]
+
+
+def test_compare_names_the_settings_that_differ(cli):
+    for out, words in (("a", []), ("b", ["--k", 3])):
+        cli("train", "--env", "gridworld", "--algo", "maql", "--steps", 50, "--out", out, *words)
+    assert "differ in: anchor, k, mb_update, power, rate." in cli("compare", "a", "b")[2]

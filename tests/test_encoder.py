@@ -58,6 +58,10 @@ def test_a_run_with_an_encoder_is_saved_whole_and_imports_nothing(cli, tmp_path)
     with pytest.raises(madqn.InputError, match="is not the encoder of"):
         madqn.load(tmp_path, encoder=nn.Conv2d(1, 2, 3))
     other = convolution()
+    other[2] = nn.ReLU()
+    with pytest.raises(madqn.InputError, match="trained with test_encoder:convolution"):
+        madqn.load(tmp_path, encoder=other)
+    other = convolution()
     nn.init.ones_(other[1].bias)
     resumed = madqn.train(pictures, resume=tmp_path, steps=50, encoder=other)
     assert_same_learning(resumed, madqn.train(pictures, steps=50, **given))

@@ -323,3 +323,18 @@ def test_an_environments_own_time_limit_is_the_one_reported():
     assert madqn.train(env, algo="q", steps=1).evaluate()["return"] == [40]
     with pytest.raises(madqn.InputError, match="truncates at 200 steps by itself"):
         madqn.train("MountainCar-v0", time_limit=1_000)
+
+
+def test_the_old_gym_api_is_named():
+    class Old(Chain):
+        def step(self, action):
+            return 0, 1.0, False, {}
+
+    with pytest.raises(madqn.InputError, match="step must return observation, reward, terminated"):
+        madqn.train(Old, algo="q", steps=5)
+
+
+def test_an_mbupdate_of_three_arguments_is_refused_before_a_folder_is_taken(tmp_path):
+    with pytest.raises(madqn.InputError, match="must take q, model, pricing and gamma"):
+        madqn.train("gridworld", mb_update=lambda q, model, gamma: q, out=tmp_path)
+    assert not any(tmp_path.iterdir())

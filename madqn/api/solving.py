@@ -26,7 +26,9 @@ def solve(
         return solve_mdp(env, DEFAULT_GAMMA if gamma is None else gamma, tolerance)
     problem = known_problem(env, env_kwargs or {})
     if problem.arms.coupling != "none":
-        raise InputError(f"{problem.name} has many arms. Use madqn.solve_arms for it.")
+        raise InputError(
+            f"The problem {problem.name!r} has many arms. Use madqn.solve_arms for it."
+        )
     return solve_mdp(problem.mdp, problem.gamma if gamma is None else gamma, tolerance)
 
 

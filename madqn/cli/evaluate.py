@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from madqn.api.runs import load
-    from madqn.reports.terminal import evaluation_table, strict_json
+    from madqn.reports.answers import of_run
+    from madqn.reports.terminal import strict_json
 
     episodes = getattr(arguments, "eval_episodes", None)
     saved = load(arguments.folder, arguments.env, encoder=arguments.encoder, eval_episodes=episodes)
@@ -40,4 +41,4 @@ def run(arguments: argparse.Namespace) -> None:
         saved.video(path, arguments.seed)
         print(f"The video is in {path}.", file=sys.stderr)
     measures = saved.evaluate()
-    print(strict_json(measures) if arguments.json else evaluation_table(measures))
+    print(strict_json(measures) if arguments.json else of_run(saved.trainer.problem, measures))

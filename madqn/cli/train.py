@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from madqn.api import runs
-    from madqn.reports.terminal import evaluation_table
+    from madqn.reports.answers import of_run
 
     settings = vars(arguments) | {"out": arguments.out or runs.NEW_FOLDER}
     named = _naming(settings, "env", "encoder", "mb_update")
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         if config.episodes
         else ("--steps", 2 * (config.steps or 0))
     )
-    print(evaluation_table(trained.evaluate()))
+    print(of_run(trained.trainer.problem, trained.evaluate()))
     print(f"\nSaved in {folder}; the curves are in {folder / 'report.png'}. Next:")
     print(f"  {_command('evaluate', folder, *_naming(settings, 'env', 'encoder'))}")
     print(f"  {shlex.join(['tensorboard', '--logdir', str(folder.parent)])}")

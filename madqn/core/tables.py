@@ -106,7 +106,10 @@ def _find_header(path: Path, required: Sequence[str]) -> _Header:
         raise _unreadable(path, error) from None
     if not candidates:
         raise InputError(f"{path} is empty.")
-    return max(candidates, key=lambda header: (_count(header.names, required), len(header.names)))
+    return max(
+        candidates,
+        key=lambda header: (_count(header.names, required), sum(map(bool, header.names))),
+    )
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -18,6 +18,8 @@ from madqn.experiments.statistics import Estimate, median_estimate, probability_
 FEW_SEEDS = 10
 """With fewer, an interval can miss a kind of outcome that no seed has shown."""
 
+_HOW_IT_RAN = {"seed", "seeds", "checkpoint_every", "device", "compile", "env", "env_kwargs"}
+
 _log = logging.getLogger("madqn")
 
 
@@ -40,6 +42,7 @@ class Comparison:
         self.step = _common_step([*itertools.chain(*self.courses.values())], at)
         """Where the runs are compared: every seed of every run has come this far."""
         _note_seeds(records)
+        _note_settings(records)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -154,3 +157,14 @@ def _note_seeds(records: Mapping[str, Record]) -> None:
         _log.warning("With fewer than %d seeds a run, intervals are only a guide.", FEW_SEEDS)
     if len(counts) > 1:
         _log.warning("Seconds are for all of a run's seeds together, and these differ in number.")
+
+
+def _note_settings(records: Mapping[str, Record]) -> None:
+    """One flag can change other defaults, which would then take the credit or the blame."""
+    settings = [record.config.model_dump(exclude=_HOW_IT_RAN) for record in records.values()]
+    if len({own["algo"] for own in settings}) == 1:
+        varied = [
+            name for name in settings[0] if any(own[name] != settings[0][name] for own in settings)
+        ]
+        level = logging.WARNING if len(varied) > 1 else logging.INFO
+        _log.log(level, "The runs differ in: %s.", ", ".join(sorted(varied)) or "no setting")

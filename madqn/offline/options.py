@@ -33,7 +33,7 @@ class LogOptions(Settings):
     """What an action takes from the reward, as in call=0.2."""
     period: Annotated[FiniteFloat, Field(gt=0)] | None = None
     """The length of a period, in days for dates. Default: the most common gap between rows."""
-    date_format: str | None = None
+    date_format: Annotated[str, Field(pattern="%|^(ISO8601|mixed)$")] | None = None
     """How dates are written, as in %d/%m/%Y. Needed only where they can be read in two ways."""
     keep_last: bool = False
     """Where rows for the same arm and time disagree, keep the later one rather than stop."""

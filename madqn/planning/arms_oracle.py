@@ -45,6 +45,9 @@ class ArmsOracle:
         if not 0 <= gamma <= 1:
             raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
         self.problem, self.arms, self.gamma = problem, problem.arms, float(gamma)
+        if self.arms.is_bandit:  # Indices are found on dense matrices.
+            sizes = self.arms.sizes.astype(float)
+            require_memory(32 * sizes @ sizes, f"Indexing arms of {sizes.max():,.0f} states")
         self._discount = self.gamma if gamma < 1 else _LONG_DISCOUNT
         self._single = Relaxation(problem.outcomes, problem.arms, self.gamma)
         self._joint = Joint(self._single)
@@ -196,7 +199,6 @@ class ArmsOracle:
     def _dense(self, states: np.ndarray) -> np.ndarray:
         """[2, types, size, size] for types of one size, whose `states` are [types, size]."""
         count, size = states.shape
-        require_memory(4 * 8 * count * size**2, f"The indices of arms with {size:,} states")
         P = np.zeros((2, count * size, size))
         for action in range(2):
             entries = self._single.P[2 * states.ravel() + action].tocoo()

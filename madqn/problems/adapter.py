@@ -43,15 +43,19 @@ def pinned(name: str, options: Mapping[str, Any], seed: int) -> tuple[str, dict[
 
 
 def registered(name: str, options: Mapping[str, Any]) -> Factory:
+    made = itertools.count()
+
     def make() -> gymnasium.Env:
+        silenced = Warning if next(made) else DeprecationWarning  # Once is enough.
         try:
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            with warnings.catch_warnings(action="ignore", category=silenced):
                 return gymnasium.make(name, disable_env_checker=True, **options)
         except gymnasium.error.NameNotFound:
             raise InputError(
                 f"{name!r} is not a built-in problem, a Gymnasium id or a file."
                 f"{did_you_mean(name, [*BUILDERS, *gymnasium.registry])} "
-                f"Built in: {', '.join(BUILDERS)}."
+                f"Built in: {', '.join(BUILDERS)}. An environment of your own needs an id from "
+                "gymnasium.register, and is named as module:id."
             ) from None
         except (gymnasium.error.Error, ImportError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"Gymnasium cannot make {name}: {error}") from error

@@ -13,6 +13,7 @@ from madqn.core.problem import Problem
 from madqn.problems import adapter
 from madqn.problems.builtin import BUILDERS, built_in
 from madqn.problems.options import build
+from madqn.problems.own_arms import Arm
 
 _FILE_ENDINGS = (".npz", ".csv", ".tsv", ".txt", ".parquet")
 
@@ -43,6 +44,8 @@ def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False
             return env
         case MDP() if env.outcomes is not None:
             return Problem.from_outcomes("mdp", env.outcomes)
+        case Arm():
+            raise InputError("Join arms into a problem first: madqn.restless, rested or coupled.")
         case gymnasium.Env():
             name = env.spec.id if env.spec else type(env.unwrapped).__name__
             return adapter.adapt(name, env, adapter.copies(env), action_mask)

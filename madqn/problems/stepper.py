@@ -12,6 +12,8 @@ from madqn.core.errors import InputError
 from madqn.core.experience import Arrival, Walk
 from madqn.core.problem import Problem
 
+_OF_A_STEP = ("observation", "reward", "terminated", "truncated", "info")
+
 _log = logging.getLogger("madqn")
 
 
@@ -30,15 +32,15 @@ class Episodes:
     def reset(self, key: int, episode: int) -> Any:
         """Each episode has a seed of its own, so that its actions are enough to play it again."""
         self.actions = []
-        observation, self.info = self.env.reset(seed=(key + episode) % 2**31)
+        result = self.env.reset(seed=(key + episode) % 2**31)
+        observation, self.info = _checked(result, "reset", ("observation", "info"))
         return self._see(observation)
 
     def step(self, action: int) -> tuple[Any, float, bool, bool]:
         """The observation, the reward, whether it terminated, and whether it ended either way."""
         self.actions.append(action)
-        observation, paid, terminated, truncated, self.info = self.env.step(
-            self.problem.actions.decode(action)
-        )
+        result = self.env.step(self.problem.actions.decode(action))
+        observation, paid, terminated, truncated, self.info = _checked(result, "step", _OF_A_STEP)
         if not math.isfinite(reward := float(paid)):
             raise InputError(f"The environment gave the reward {reward}.")
         ended = terminated or truncated or len(self.actions) == self.problem.time_limit
@@ -53,6 +55,14 @@ class Episodes:
         if not np.isfinite(encoded).all():
             raise InputError(f"The environment gave the observation {observation}.")
         return np.append(encoded, self.legal) if self.action_mask else encoded
+
+
+def _checked(result: Any, method: str, parts: tuple[str, ...]) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != len(parts):
+        raise InputError(
+            f"As in Gymnasium, the environment's {method} must return {', '.join(parts)}."
+        )
+    return result
 
 
 def legal_actions(mask: Any, problem: Problem) -> np.ndarray:

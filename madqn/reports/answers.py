@@ -1,4 +1,4 @@
-"""What `madqn solve` prints: a mapping for programs, and text for people."""
+"""What `solve` and `evaluate` print: a mapping for programs, and text for people."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from madqn.core.problem import Problem
 from madqn.planning.solver import solve_mdp
-from madqn.reports.terminal import table
+from madqn.reports.terminal import evaluation_table, table
 
 Answer = tuple[dict[str, Any], str]
 
@@ -66,6 +66,20 @@ def of_arms(problem: Problem, gamma: float) -> Answer:
         for at, value in enumerate(answer[key])
     ]
     return answer, f"{text}\n\n{shortened([['state', name], *rows])}"
+
+
+def of_run(problem: Problem, measures: dict[str, Any]) -> str:
+    """What `Run.evaluate` gave, and for a bandit the learned indices beside the exact ones."""
+    text = evaluation_table(measures)
+    if "indices" not in measures:
+        return text
+    columns = {"index": np.mean(measures["indices"], 0), "exact": measures.get("exact_indices")}
+    columns = {name: column for name, column in columns.items() if column is not None}
+    rows = [
+        [state_name(problem, at), *row]
+        for at, row in enumerate(zip(*columns.values(), strict=True))
+    ]
+    return f"{text}\n\n{shortened([['state', *columns], *rows])}"
 
 
 def shortened(rows: list[list[Any]]) -> str:

@@ -15,6 +15,7 @@ from madqn.core.config import Config
 from madqn.core.errors import InputError
 from madqn.core.trees import as_tensors, named_tensors
 from madqn.core.writing import replacing
+from madqn.deep.learner import NetworkLearner
 from madqn.problems import storage
 from madqn.training.judges import Measures
 from madqn.training.own import Own
@@ -40,6 +41,8 @@ def save(trainer: Trainer, path: Path) -> None:
         "played": torch.tensor([*itertools.chain(*trainer.played)], dtype=torch.int64),
         "played_counts": torch.tensor([len(actions) for actions in trainer.played]),
     }
+    if trainer.config.encoder:
+        tensors["encoder_probe"] = _encoder_probe(trainer)
     if trainer.assist:
         tensors |= {f"model.{name}": kept for name, kept in trainer.assist.tensors().items()}
     tensors |= {f"problem.{name}": torch.from_numpy(array) for name, array in arrays.items()}
@@ -124,11 +127,13 @@ class Checkpoint:
         if trainer.config.encoder and _encoder_shapes(tensors) != _encoder_shapes(
             {name: read(name) for name in self._file.keys() if _of_encoder(name)}  # noqa: SIM118
         ):
-            raise InputError(f"{trainer.config.encoder} is not the encoder of {self.path}.")
+            raise self._other_encoder(trainer)
         for name, tensor in tensors.items():
             if (saved := read(name)).shape != tensor.shape:
                 raise ValueError(f"{name} has the shape {list(saved.shape)}")
             tensor.copy_(saved)
+        if trainer.config.encoder and not _is_close(_encoder_probe(trainer), read("encoder_probe")):
+            raise self._other_encoder(trainer)
         _require_in_range(trainer)
         if trainer.assist:
             trainer.assist.restore(self._group("model."))
@@ -141,6 +146,12 @@ class Checkpoint:
     def _group(self, prefix: str) -> dict[str, Tensor]:
         names = [name for name in self._file.keys() if name.startswith(prefix)]  # noqa: SIM118
         return {name.removeprefix(prefix): self._file.get_tensor(name).clone() for name in names}
+
+    def _other_encoder(self, trainer: Trainer) -> InputError:
+        return InputError(
+            f"{trainer.config.encoder} is not the encoder of {self.path}, which was trained with "
+            f"{self.config.encoder}."
+        )
 
     def _damaged(self, error: Exception) -> InputError:
         return InputError(f"{self.path} is damaged: {error}")
@@ -166,6 +177,21 @@ def _fixed_size(trainer: Trainer, steps: int) -> dict[str, Tensor]:
         if name.startswith("experience.replay."):
             tensors[name] = tensor[:, : min(steps, tensor.shape[1] - 1)]
     return tensors | dict(named_tensors(as_tensors(trainer.ledger, torch.device("cpu")), "ledger"))
+
+
+def _encoder_probe(trainer: Trainer) -> Tensor:
+    """Features of made-up observations. Other code gives others from the same weights."""
+    learner = trainer.learner
+    assert isinstance(learner, NetworkLearner) and learner.setup.encoder
+    encoder, weights = learner.setup.encoder, learner.state.online.encoder
+    made_up = torch.arange(4 * encoder.inputs, device=learner.device).sin().view(1, 4, -1)
+    return encoder(weights, made_up).detach().cpu()
+
+
+def _is_close(first: Tensor, second: Tensor) -> bool:
+    return first.allclose(
+        second, atol=1e-2 * float(second.nan_to_num().abs().max()), equal_nan=True
+    )
 
 
 def _of_encoder(name: str) -> bool:

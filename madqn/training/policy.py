@@ -30,7 +30,7 @@ class GreedyPolicy(nn.Module):
         _register_digits(self, actions)
 
     def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
-        q = self.q_values(observation, action_mask)
+        q = self.q_values(torch.as_tensor(observation), action_mask)
         if action_mask is not None:
             q = q.masked_fill(action_mask == 0, -torch.inf)
         digits = self.lows + q.argmax(1, keepdim=True) // self.strides % self.sizes

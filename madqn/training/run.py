@@ -115,7 +115,10 @@ class Run:
             or own.dtype.kind not in "iu"
             or ((own < 0) | (own >= sizes)).any()
         ):
-            raise InputError(f"The observation needs one state for each of the {arms.count} arms.")
+            raise InputError(
+                f"The observation needs one state for each of the {arms.count} arms, as its number "
+                f"within the arm's type, from 0 up to at most {sizes.max() - 1}."
+            )
         states, actions = arms.first_states[arms.types] + own.astype(np.int64), np.zeros_like(sizes)
         if arms.is_bandit:
             top_arms(self.indices()[position], states, int(arms.budget), 0, actions)
@@ -137,7 +140,9 @@ class Run:
             encoded = codec.encode(observation)
         except (LookupError, TypeError, ValueError):
             encoded = None
-        if encoded is None or (codec.count is None and len(encoded) != codec.width):
+        if encoded is None or not (
+            codec.count or np.isfinite(encoded).sum() == len(encoded) == codec.width
+        ):
             raise InputError(f"The observation {observation!r} is not in {codec.space}.")
         return encoded
 

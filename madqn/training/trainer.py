@@ -22,7 +22,7 @@ from madqn.training.driver import Driver
 from madqn.training.judges import ExactJudge, Judge, Measures
 from madqn.training.own import Own
 from madqn.training.sampled_judge import SampledJudge
-from madqn.training.updates import named_update
+from madqn.training.updates import named_update, with_four_arguments
 from madqn.training.vector_assist import VectorAssist
 
 _SECONDS_A_CHUNK = 0.25
@@ -81,7 +81,8 @@ class Trainer:
     @cached_property
     def update(self) -> MBUpdate:
         """Looked up when first needed, so that merely opening a run imports nothing."""
-        return named_update(self.config) if self.own.mb_update is None else self.own.mb_update
+        given = self.own.mb_update
+        return with_four_arguments(named_update(self.config) if given is None else given)
 
     @property
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:

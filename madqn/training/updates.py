@@ -1,5 +1,6 @@
 """Finding an MBUpdate by name, calling it, and checking its answer."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -34,6 +35,16 @@ def named_update(config: Config) -> MBUpdate:
             return PrioritisedSweeping(config.k)
     found = imported("mb_update", config.mb_update, f"{', '.join(BUILT_IN_UPDATES)} or module:name")
     return found() if isinstance(found, type) else found
+
+
+def with_four_arguments(update: MBUpdate) -> MBUpdate:
+    try:
+        inspect.signature(update).bind(*range(4))
+    except TypeError as error:
+        raise InputError(
+            f"An MBUpdate must take q, model, pricing and gamma, but: {error}."
+        ) from None
+    return update
 
 
 def targets_of(

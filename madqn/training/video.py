@@ -17,6 +17,7 @@ from madqn.problems.storage import trusted_env
 from madqn.training.trainer import Trainer
 
 _ENDINGS = (".mp4", ".gif")
+_NEEDS_PICTURES = 'To be filmed, the environment must be made with render_mode="rgb_array".'
 _INSTALL = 'A video needs the extra "video", as in pip install ".[video]"'
 
 
@@ -46,7 +47,10 @@ def _rendering(trainer: Trainer) -> gymnasium.Env:
         raise InputError(f"{config.env} has no pictures to film.")
     match source := trusted_env(config, trainer.own.env):
         case str():
-            env = adapter.registered(source, config.env_kwargs | {"render_mode": "rgb_array"})()
+            try:
+                env = adapter.registered(source, config.env_kwargs | {"render_mode": "rgb_array"})()
+            except InputError as error:
+                raise InputError(f"{_NEEDS_PICTURES} {error}") from None
         case gymnasium.Env():
             env = adapter.copies(source)()
         case gymnasium.vector.VectorEnv():
@@ -54,7 +58,7 @@ def _rendering(trainer: Trainer) -> gymnasium.Env:
         case _:
             env = source(**config.env_kwargs) if callable(source) else source
     if getattr(env, "render_mode", None) != "rgb_array":
-        raise InputError('To be filmed, the environment must be made with render_mode="rgb_array".')
+        raise InputError(_NEEDS_PICTURES)
     return env
 
 
