@@ -1,20 +1,23 @@
 import numpy as np
 import pytest
 import torch
-from toys import assert_same_learning
+from test_every_algorithm import PROBLEMS
+from test_vectors import PLACES, QUICK
+from toys import Corridor, assert_same_learning
 
 import madqn
+from madqn.core.algorithms import ALGORITHMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
 RUNS = [
-    ("windy", "dqn"),
-    ("windy", "madqn"),
+    *(
+        (PROBLEMS[kind.coupling], algo)
+        for algo, kind in ALGORITHMS.items()
+        if kind.learner == "network"
+    ),
     ("Blackjack-v1", "madqn"),
     ("CartPole-v1", "dqn"),
-    ("rested-3", "ma-dgn"),
-    ("circular", "qwinn"),
-    ("coupled", "ma-lagrange-dqn"),
 ]
 
 
@@ -30,6 +33,18 @@ def test_a_gpu_learns_what_the_cpu_does(env, algo, mode, tmp_path):
         madqn.load(tmp_path).q_values(seen), expected, atol=0.05 * abs(expected).max()
     )
     assert close.mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"encoder": torch.nn.Linear(1, 4)}, {"algo": "dqn", "gradient_steps": 3}]
+)
+def test_a_gpu_learns_vectors_as_the_cpu_does(settings):
+    cpu, gpu = (
+        madqn.train(Corridor, steps=500, seeds=2, device=device, **QUICK, **settings)
+        for device in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(gpu.q_values(PLACES), cpu.q_values(PLACES), atol=0.5)
+    assert gpu.policy()(torch.tensor(PLACES)).tolist() == [gpu.act(place) for place in PLACES]
 
 
 def test_a_gpu_run_resumes_exactly(tmp_path):

@@ -146,9 +146,9 @@ class NetworkLearner(Learner):
 
     def _step_and_rehearse(self) -> None:
         self._burst.stepped.copy_(running(self.experience.walk))
+        self._burst.done.zero_()
         self._acting.repeat(1)
         self._learning.repeat(self.config.gradient_steps)
-        for count in self._burst:
-            count.zero_()
+        self._burst.stepped.zero_()  # So that warm-up calls change nothing.
         if self.problem.make_env:
             self._choose()

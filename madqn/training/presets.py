@@ -152,6 +152,8 @@ def _require_sense(config: Config, problem: Problem) -> None:
     for name in ("encoder", "standardise") if problem.state_count else ():
         if getattr(config, name):
             raise InputError(f"{name} is for vectors, and {problem.name} has numbered states.")
+    if config.algorithm.assisted and not (problem.state_count or config.fit_epochs):
+        raise InputError("With vectors only Adam fits the targets, so fit_epochs must be above 0.")
     if config.encoder and config.standardise:
         raise InputError("standardise does not apply with an encoder, which scales its own input.")
     if config.encoder and config.compile == "on":
