@@ -147,3 +147,9 @@ def test_a_read_only_run_is_evaluated_and_goes_on_elsewhere(cli, tmp_path):
         assert status == 2 and "cannot be written: Permission denied" in errors
     assert cli("train", "--resume", "run", "--steps", 60, "--out", "copy")[0] == 0
     (tmp_path / "run").chmod(0o755)
+
+
+def test_a_mistyped_year_is_named(tmp_path):
+    (tmp_path / "log.csv").write_bytes(LOG.replace(b"2024-01-15", b"0224-01-15"))
+    with pytest.raises(madqn.InputError, match="line 4: time is '0224-01-15'"):
+        read_log(tmp_path / "log.csv", LogOptions())

@@ -16,6 +16,7 @@ _QUARTER = r"\d{4}-?Q[1-4]"
 _COUNTED = r"(?i)^(?:period|step|day|week|wk|month|quarter|year|[ptdwmq])[ _-]?(\d+)$"
 _YEAR_LAST = r"\d\d?[./-]\d\d?[./-]\d\d"
 _GAPS_PER_DOUBLING = 3
+_FIRST_YEAR, _LAST_YEAR = 1700, 2200
 _DAY = pd.Timedelta(days=1)
 
 
@@ -37,7 +38,10 @@ def read_times(
     if dates is None:
         times = parsing.numbers(spelt, column, allow_missing=True)
     else:
-        times = np.asarray((pd.to_datetime(dates, utc=True) - pd.Timestamp(0, tz="UTC")) / _DAY)
+        moments = pd.DatetimeIndex(pd.to_datetime(dates, utc=True))
+        odd = (moments.year < _FIRST_YEAR) | (moments.year > _LAST_YEAR)
+        parsing.refuse(spelt, column, odd, f"which is not from {_FIRST_YEAR} to {_LAST_YEAR}.")
+        times = np.asarray((moments - pd.Timestamp(0, tz="UTC")) / _DAY)
     return np.append(times, np.nan)[codes], dates is not None
 
 

@@ -58,7 +58,7 @@ def open_arrays(path: Path) -> Iterator[Any]:
             require_memory(2 * sum(member.file_size for member in archive.infolist()), "Reading it")
         with np.load(path, allow_pickle=False) as file:
             yield file
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, RuntimeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read as arrays of numbers: {reason}") from None
 
