@@ -30,6 +30,7 @@ def test_an_update_follows_the_gradient_of_autograd():
     module = convolution()
     untouched = copy.deepcopy(module.state_dict())
     given = QUICK | {"algo": "dqn", "encoder": module, "learning_starts": 0, "batch_size": 4}
+    given |= {"huber": 0, "value_scale": 1}
     start = madqn.train(pictures, steps=1, **given | {"learning_starts": 9})
     state = madqn.train(pictures, steps=1, **given).trainer.learner.state
     seen, action, reward, ahead, ended = (column[0, 0] for column in state.experience.replay)

@@ -94,7 +94,7 @@ def test_td_updates_rest_while_the_plan_comes_true():
 
 
 def test_seeds_with_unequal_buffers_resume_exactly_and_stay_apart(tmp_path):
-    given = QUICK | {"assist_every_episodes": 4, "fit_epochs": 3, "buffer_size": 70}
+    given = QUICK | {"assist_every_episodes": 2, "fit_epochs": 3, "buffer_size": 70}
     whole = madqn.train(Corridor, steps=100, seeds=2, **given)
     half = madqn.train(Corridor, steps=67, seeds=2, out=tmp_path, **given)
     assert min(half.evaluate()["mb_updates"]) > 0
@@ -119,7 +119,7 @@ def test_the_model_obeys_action_masks():
         assert not model.visited[..., 0].any() and model.visited[..., 1].all()
         return madqn.Solve()(q, model, pricing, gamma)
 
-    run = madqn.train(OneWay, action_mask=True, mb_update=solve, steps=250, **QUICK)
+    run = madqn.train(OneWay, action_mask=True, mb_update=solve, trust=1, steps=250, **QUICK)
     q = run.policy().q_values(torch.tensor(PLACES), torch.tensor([[0, 1]] * 9))[:, 1]
     np.testing.assert_allclose(q, -(1 - 0.9 ** np.arange(9, 0, -1)) / 0.1, atol=0.5)
 
