@@ -123,3 +123,8 @@ def test_compare_names_the_settings_that_differ(cli):
     for out, words in (("a", []), ("b", ["--k", 3])):
         cli("train", "--env", "gridworld", "--algo", "maql", "--steps", 50, "--out", out, *words)
     assert "differ in: anchor, k, mb_update, power, rate." in cli("compare", "a", "b")[2]
+
+
+def test_a_gap_in_a_list_of_counts_is_refused(cli):
+    status, _, errors = cli("train", "--env", "windy", "--switch", "25,,75")
+    assert status == 2 and "switch='25,,75' is not valid" in errors

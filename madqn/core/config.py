@@ -16,13 +16,18 @@ from pydantic import (
 
 from madqn.core.algorithms import ALGORITHMS, Algorithm
 from madqn.core.errors import InputError
-from madqn.core.validation import Listed, Lower, Settings, validated
+from madqn.core.validation import Lower, Settings, listed, validated
 
 
 def _algorithm(name: str) -> str:
     if name not in ALGORITHMS:
         raise ValueError(f"choose from {', '.join(ALGORITHMS)}")
     return name
+
+
+def _counts(value: Any) -> list[Any]:
+    """An empty item is kept, to be refused: 25,,75 has probably lost a number."""
+    return value.split(",") if isinstance(value, str) else listed(value)
 
 
 def _from_json(value: Any) -> Any:
@@ -36,7 +41,7 @@ WIDEST_MODEL = 1_024
 Count = Annotated[int, Field(gt=0, le=10**15)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0, le=1)]
-Counts = Annotated[tuple[Count, ...], Listed, Field(min_length=1)]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(_counts), Field(min_length=1)]
 
 
 class ProblemSettings(Settings):
