@@ -55,7 +55,7 @@ def ranked(env, **method):
 
 
 def stable_baselines(run, shortlist, folder):
-    config, known = run.config, run.trainer.judge.constants
+    config, known = run.config, run.trainer.evaluation.constants
     task = {
         "model": export(run.trainer.problem, Path(folder, "model.npz")),
         "gamma": config.gamma,

@@ -9,6 +9,22 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
+def cuda():
+    """A real GPU, or in a process with SECOND_DEVICE set, a stand-in for one."""
+    import torch
+
+    if os.environ.get("SECOND_DEVICE"):
+        from second_device import gpu
+
+        with gpu():
+            yield "stand-in"
+    elif torch.cuda.is_available():
+        yield "real"
+    else:
+        pytest.skip("no GPU")
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs the command line in this process, in an empty folder. Gives (status, out, err)."""
     from madqn.cli.main import main

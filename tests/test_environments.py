@@ -184,7 +184,7 @@ def test_an_untrained_policy_ends_without_a_time_limit(wrap):
         eval_episodes=1,
         eval_every=2_000,
     )
-    assert run.evaluate()["steps"][0] <= 1_000
+    assert run.evaluate()["episodes"] == [1]
     assert run.evaluate()["return"][0] <= -1_000
 
 
@@ -320,7 +320,7 @@ def test_an_environments_own_time_limit_is_the_one_reported():
             return super().reset(**options)
 
     env = Brief({0: {0: [(1.0, 0, 2.0, False)]}})
-    assert madqn.train(env, algo="q", steps=1).evaluate()["return"] == [40]
+    assert madqn.train(env, algo="q", steps=20).evaluate()["return"] == [40]
     with pytest.raises(madqn.InputError, match="truncates at 200 steps by itself"):
         madqn.train("MountainCar-v0", time_limit=1_000)
 

@@ -101,7 +101,7 @@ def test_prioritised_sweeping_goes_down_a_chain_in_one_sweep_of_work():
 def test_the_gpu_solver_agrees_with_a_linear_program():
     P, R = random_arrays(1, 7, 3)
     mdp, one = madqn.MDP.from_arrays(P, R), torch.ones(1, dtype=torch.float64)
-    values = solve_together(
+    values, _ = solve_together(
         mdp, mdp.rewards[:, None], 0.9 * one, torch.zeros(1, 1, 7).double(), 1e-7 * one
     )
     assert values[0, 0].numpy() == pytest.approx(values_by_linear_program(P, R, 0.9), abs=1e-6)

@@ -10,7 +10,6 @@ import madqn
 from madqn.core.expectation import _fused, on_device
 from madqn.core.simulator import pick
 from madqn.problems.catalog import open_problem
-from madqn.training.judges import ExactJudge
 
 quick = settings(derandomize=True, deadline=None, max_examples=40)
 
@@ -44,22 +43,22 @@ def test_reference_q_value():
 def optimal_run(env):
     run = madqn.train(env, algo="q", steps=1)
     run.trainer.learner.state.q[0, 0] = torch.from_numpy(madqn.solve(env, tolerance=1e-9).q_values)
+    run.trainer.learner.experience.walk.step.add_(1)  # So that it is measured anew.
     return run
 
 
 @pytest.mark.parametrize(("env", "total"), [("CliffWalking-v1", -13), ("Taxi-v4", 7.93)])
 def test_measures_of_the_optimal_policy(env, total):
-    (measures,) = optimal_run(env).trainer.judge([0], True)
+    (measures,) = optimal_run(env).trainer.evaluation.now()
     assert measures["return"] == pytest.approx(total)
     assert (measures["score"], measures["success_rate"]) == pytest.approx((1, 1))
     assert measures["q_error"] < 1e-6
 
 
 def test_simulated_returns_agree_with_exact_ones(monkeypatch):
-    learner = optimal_run("FrozenLake-v1").trainer.learner
-    (exact,) = ExactJudge(learner)([0], True)
-    monkeypatch.setattr("madqn.training.judges._MOST_EXACT_WORK", 0)
-    (simulated,) = ExactJudge(learner)([0], True)
+    (exact,) = optimal_run("FrozenLake-v1").trainer.evaluation.now()
+    monkeypatch.setattr("madqn.training.evaluation.exact._MOST_EXACT_WORK", 0)
+    (simulated,) = optimal_run("FrozenLake-v1").trainer.evaluation.now()
     assert 0 < abs(simulated["return"] - exact["return"]) < 1.5 * simulated["return_interval"]
     assert exact["success_rate"] == pytest.approx(exact["return"])
 

@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from madqn.api.runs import NEW_FOLDER
+from madqn.core.writing import replacing
 from madqn.experiments import journal, records
 from madqn.experiments.plan import Plan
 from madqn.experiments.records import Source
@@ -17,6 +18,7 @@ from madqn.experiments.search import make_runner, search, unfinished
 from madqn.experiments.spec import read_spec
 from madqn.reports.comparison import ComparisonReport
 from madqn.reports.sweeps import SweepReport
+from madqn.training.folder import sparing
 
 _log = logging.getLogger("madqn")
 
@@ -62,7 +64,7 @@ def sweep(
     folder = None if out is None else Path(out)
     with (
         closing(make_runner(workers, scheduler)) as runner,
-        journal.kept_in(folder, plan.fingerprint) as kept,
+        journal.kept_in(folder, plan.fingerprint, plan.code) as kept,
     ):
         count, left = len(plan.trials), len(unfinished(plan, kept))
         if folder:
@@ -79,5 +81,6 @@ def sweep(
         ) as bar:
             report = SweepReport(plan, search(plan, kept, runner, bar.update), folder)
         if folder:
-            report.save_table(folder / "trials.csv")
+            with sparing(), replacing(folder / "trials.csv") as file:
+                report.save_table(file)
     return report

@@ -1,5 +1,6 @@
 """Training, and opening what was trained."""
 
+import logging
 import signal
 import sys
 import threading
@@ -8,8 +9,10 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from madqn.core.errors import InputError
+from madqn.core.errors import Diverged, InputError
+from madqn.core.memory import explaining_shortage
 from madqn.core.writing import replacing
+from madqn.problems.stepped import raised_in_an_environment
 from madqn.reports.terminal import Progress
 from madqn.training import folder as folders
 from madqn.training import launch
@@ -20,6 +23,10 @@ from madqn.training.trainer import Snapshot, Trainer
 
 NEW_FOLDER: Any = object()
 """As `out`: a new folder under runs/."""
+
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+_log = logging.getLogger("madqn")
 
 
 class Interrupted(KeyboardInterrupt):
@@ -47,6 +54,7 @@ def train(
     settings["env"] = env
     with ExitStack() as stack:
         stack.enter_context(tuned_torch())
+        stack.enter_context(explaining_shortage())
         folder = None
         if resume is None:
             trainer = launch.start(settings, config)
@@ -65,13 +73,20 @@ def train(
         watchers: list[Callable[[Snapshot], None]] = []
         if sys.stderr.isatty() if progress is None else progress:
             watchers.append(stack.enter_context(closing(Progress(trainer))))
-        if folder is None:
-            for snapshot in trainer.snapshots():
-                for watch in watchers:
-                    watch(snapshot)
-        else:
-            _train_in(folder, trainer, watchers)
-    return Run(trainer, folder)
+        run = Run(trainer, folder)
+        try:
+            if folder is None:
+                for snapshot in trainer.snapshots():
+                    for watch in watchers:
+                        watch(snapshot)
+            else:
+                _train_in(folder, trainer, watchers)
+        except BaseException as error:
+            if folder is None and not isinstance(error, Diverged):
+                error.run = run  # type: ignore[attr-defined]
+                error.add_note("What was learned until then is in this exception's `run`.")
+            raise
+    return run
 
 
 def load(path: Path | str, env: Any = None, **settings: Any) -> Run:
@@ -81,7 +96,10 @@ def load(path: Path | str, env: Any = None, **settings: Any) -> Run:
     A run with an encoder needs `encoder=` again.
     """
     saved = Checkpoint(path)
-    return Run(launch.reopen(saved, {"device": "cpu", "env": env} | settings), saved.path.parent)
+    with explaining_shortage():
+        return Run(
+            launch.reopen(saved, {"device": "cpu", "env": env} | settings), saved.path.parent
+        )
 
 
 def _train_in(
@@ -92,37 +110,44 @@ def _train_in(
     from madqn.reports import figures  # matplotlib is slow to import
     from madqn.reports.board import Board
 
-    with _noting_signals() as signals:
+    with _noting_signals(trainer.stop) as signals:
         saver = folders.Saver(trainer, folder)
         with closing(Board(trainer, folder)) as board:
-            for snapshot in trainer.snapshots():
-                board(snapshot)
-                for watch in watchers:
-                    watch(snapshot)
-                if signals:
-                    break
-                if saver.save_if_due():
-                    board.show_pictures()
+            watchers = [board, *watchers]
+            try:
+                for snapshot in trainer.snapshots():
+                    for watch in watchers:
+                        watch(snapshot)
+                    if saver.save_if_due():
+                        board.show_pictures()
+            except Diverged:
+                raise  # The last checkpoint is worth more.
+            except BaseException as error:
+                if isinstance(error, Exception) or raised_in_an_environment(error):
+                    saver.save()
+                    _log.warning("Every step until then is saved in %s.", folder)
+                raise
             saver.save()
+            if signals:
+                raise Interrupted(folder, signals[0])
             board.show_pictures()
-    with replacing(folder / "report.png") as file:
+    with folders.sparing(), replacing(folder / "report.png") as file:
         figures.report(trainer).savefig(file)
-    if signals:
-        raise Interrupted(folder, signals[0])
 
 
 @contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    """The first Ctrl-C or SIGTERM lets training reach a point where it can be saved."""
+def _noting_signals(stop: threading.Event) -> Iterator[list[int]]:
+    """The first signal lets training reach a point where it can be saved."""
     noted: list[int] = []
 
     def note(number: int, frame: object) -> None:
         if noted and number == signal.SIGINT:
             raise KeyboardInterrupt
         noted.append(number)
+        stop.set()
 
     with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
                 stack.callback(signal.signal, number, signal.signal(number, note))
         yield noted

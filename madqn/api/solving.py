@@ -9,6 +9,7 @@ from madqn.core.mdp import MDP
 from madqn.core.problem import DEFAULT_GAMMA, Problem
 from madqn.planning.solver import Solution, solve_mdp
 from madqn.problems.adapter import pinned
+from madqn.problems.audit import require_truthful
 from madqn.problems.catalog import open_problem
 
 
@@ -54,4 +55,6 @@ def known_problem(env: Any, options: Mapping[str, Any]) -> Problem:
             "solved. That needs a table P that step() follows, one start state or an "
             "initial_state_distrib, and no wrapper but a time limit."
         )
+    if problem.make_env:
+        require_truthful(problem)
     return problem

@@ -20,7 +20,7 @@ def add_settings(parser: Any, names: Iterable[str], model: type[Settings] = Conf
             elif isinstance(default, int | float | str):
                 text += f" [{default}]"
         options: dict[str, Any] = {"metavar": _placeholder(name, field.annotation)}
-        if field.annotation is bool:
+        if field.annotation in (bool, bool | None):
             options = {"action": argparse.BooleanOptionalAction}
         parser.add_argument(
             f"--{name.replace('_', '-')}",

@@ -4,12 +4,14 @@ import argparse
 import atexit
 import gc
 import importlib
+import io
 import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from madqn.core.errors import InputError
+from madqn.core.memory import explaining_shortage
 
 COMMANDS = {
     "train": "train on a problem, or resume a run",
@@ -24,6 +26,8 @@ COMMANDS = {
 
 def main(words: Sequence[str] | None = None) -> None:
     words = sys.argv[1:] if words is None else words
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it has no arrows.
+        sys.stdout.reconfigure(encoding="utf-8")
     parser = argparse.ArgumentParser("madqn", description="Model-assisted reinforcement learning.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
@@ -42,7 +46,8 @@ def main(words: Sequence[str] | None = None) -> None:
     atexit.register(gc.freeze)
     sys.path.append(str(Path.cwd()))  # So that module:name finds the user's own files.
     try:
-        vars(arguments).pop("run")(arguments)
+        with explaining_shortage():
+            vars(arguments).pop("run")(arguments)
     except (InputError, OSError) as error:
         parser.exit(2, f"madqn: {error}\n")
     except KeyboardInterrupt:

@@ -4,11 +4,14 @@ import argparse
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from madqn.cli import flags
 from madqn.core.algorithms import ALGORITHMS
 from madqn.core.config import Config
+
+if TYPE_CHECKING:
+    from madqn.training.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +53,23 @@ def run(arguments: argparse.Namespace) -> None:
         if config.episodes
         else ("--steps", 2 * (config.steps or 0))
     )
-    print(of_run(trained.trainer.problem, trained.evaluate()))
+    print(of_run(trained.trainer.problem, _summary(trained)))
     print(f"\nSaved in {folder}; the curves are in {folder / 'report.png'}. Next:")
     print(f"  {_command('evaluate', folder, *_naming(settings, 'env', 'encoder'))}")
     print(f"  {shlex.join(['tensorboard', '--logdir', str(folder.parent)])}")
     print(f"  {_command('train', '--resume', folder, *longer, *named)}")
+
+
+def _summary(trained: "Run") -> dict[str, Any]:
+    """It plays no episode that was not asked for."""
+    measures = trained.evaluate(episodes=None if trained.config.eval_episodes else 0)
+    measures.pop("evaluation_steps", None)
+    if "value" not in measures:
+        for name in ("train_return", "train_reward"):
+            latest = {row["seed"]: row[name] for row in trained.trainer.history if name in row}
+            if len(latest) == trained.config.seeds:
+                measures[name] = [latest[seed] for seed in measures["seeds"]]
+    return measures | ({"extra_steps": trained.extra_steps} if any(trained.extra_steps) else {})
 
 
 def _naming(settings: dict[str, Any], *names: str) -> list[str]:

@@ -35,6 +35,8 @@ def _from_json(value: Any) -> Any:
 
 
 LARGEST_BATCH = 4_096
+USUAL_EPISODES = 10
+_STEPS_AN_EPISODE = 50
 WIDEST_MODEL = 1_024
 """The most coordinates in a vector that the model takes."""
 
@@ -54,9 +56,9 @@ class ProblemSettings(Settings):
     gamma: Share | None = None
     """The discount. Default: the problem's own, or 0.99."""
     time_limit: Count | None = None
-    """Steps after which an episode is cut off. Default: the problem's own, or 1,000."""
-    action_mask: bool = False
-    """Treat the actions that info["action_mask"] marks 0 as illegal."""
+    """Steps after which an episode is cut off. Default: the problem's own, if it has one."""
+    action_mask: bool | None = None
+    """Obey the environment's action masks. Default: if it has any, and is not Gymnasium's own."""
 
 
 class RunSettings(Settings):
@@ -74,8 +76,9 @@ class RunSettings(Settings):
     """How many seeds to train together."""
     eval_every: Count = 100
     """Steps between rows of metrics.csv. Default: up to 100 rows a run, fewer if they are dear."""
-    eval_episodes: NonNegativeInt = 10
-    """Episodes behind each row, where there is no true model. The last row has ten times more."""
+    eval_episodes: NonNegativeInt | None = None
+    """Greedy episodes behind each row, where there is no true model; the last row has ten times
+    more. Default: 10 on Gymnasium's own simulators, and none on any other environment."""
     checkpoint_every: PositiveFloat = 30
     """Seconds between checkpoints."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Lower] = "auto"
@@ -105,8 +108,8 @@ class AssistSettings(Settings):
     """Hold the weight of that model's targets at this. Default: by how well it predicts."""
     mb_update: str = "pooled"
     """pooled, solve, sweeps, prioritised, or module:name. Default: pooled; with --k, sweeps."""
-    k: PositiveInt = 10
-    """Sweeps per MBUpdate."""
+    k: PositiveInt | None = None
+    """Sweeps per MBUpdate, and short for --mb-update sweeps. Default: 10."""
     tolerance: PositiveFloat = 1e-3
     """The error that solving may leave, as a share of the largest reward."""
     fit_newton: NonNegativeInt = 8
@@ -223,6 +226,10 @@ class Config(
         """`gamma`, which a complete config always has."""
         assert self.gamma is not None
         return self.gamma
+
+    @property
+    def likely_steps(self) -> int:
+        return self.steps or (self.episodes or 0) * _STEPS_AN_EPISODE
 
     @property
     def default_schedule(self) -> bool:

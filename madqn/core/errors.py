@@ -12,6 +12,14 @@ class Unbounded(InputError):
     """At gamma 1, the total reward is infinite or undefined."""
 
 
+class Diverged(InputError):
+    """The learner's values are no longer finite, so its state is not worth keeping."""
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known word is close."""
     spellings = {name.lower(): name for name in known}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -66,7 +67,17 @@ def sweep(expect: Expectation, values: Tensor, rewards: Tensor, gamma: Tensor | 
 
 @cache
 def _fused() -> Callable[..., Tensor]:
-    return torch.compile(sweep)
+    """Or plain, where torch cannot compile for a GPU, as without Triton."""
+    chosen = [torch.compile(sweep)]
+
+    def fused(*arguments: Any) -> Tensor:
+        try:
+            return chosen[0](*arguments)
+        except torch._dynamo.exc.TorchDynamoException:
+            chosen[0] = sweep
+            return sweep(*arguments)
+
+    return fused
 
 
 def _bags(offsets: Tensor, columns: Tensor, weights: Tensor, values: Tensor) -> Tensor:

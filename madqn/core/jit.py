@@ -1,9 +1,11 @@
 """Numba decorators."""
 
+import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 from madqn.core.caching import cache_folder
@@ -21,6 +23,17 @@ SHARED_SOURCES = (
 """The files that kernels elsewhere call into. Numba's cache checks only a kernel's own file."""
 
 
+class _HealingCache(FunctionCache):
+    """Numba's own fails for good on a file that was cut off."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except (EOFError, pickle.UnpicklingError):
+            self.flush()
+            return None
+
+
 def shared(function: Function) -> Function:
     """Mark arithmetic that serves both learners: it compiles inside kernels and takes tensors."""
     return cast(Function, register_jitable(forceinline=True, _nrt=False)(function))
@@ -32,7 +45,9 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     previous = settings.CACHE_DIR
     settings.CACHE_DIR = str(cache_folder(*SHARED_SOURCES))
     try:
-        return numba.njit(cache=True, error_model="numpy", **options)(function)
+        dispatcher = numba.njit(error_model="numpy", **options)(function)
+        dispatcher._cache = _HealingCache(function)
+        return dispatcher
     finally:
         settings.CACHE_DIR = previous
 

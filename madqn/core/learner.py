@@ -1,13 +1,16 @@
 """What tables and networks have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from madqn.core import streams
-from madqn.core.config import Config
+from madqn.core.config import WIDEST_MODEL, Config
+from madqn.core.errors import InputError
 from madqn.core.experience import Arrival, Atlas, Experience, Replay, Rules, Walk
 from madqn.core.pricing import Pricing
 from madqn.core.problem import Problem
@@ -52,6 +55,18 @@ class Learner(ABC):
     def q_values(self, observations: Tensor) -> Tensor:
         """[seeds, contexts, observations, actions], at the same observations for every seed."""
 
+    def all_q_values(self) -> np.ndarray:
+        """[seeds, contexts, states, actions]"""
+        if not self.problem.state_count:
+            raise InputError("Observations are vectors here; pass those that you want values for.")
+        states = torch.arange(self.problem.state_count, device=self.device)
+        return self.q_values(states).numpy(force=True)
+
+    def frozen_values(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Q as it is now, from observations [seeds, batch] to [seeds, batch, actions]."""
+        q, seeds = self.all_q_values(), np.arange(self.config.seeds)[:, None]
+        return lambda observations: q[seeds, 0, observations]
+
     @abstractmethod
     def fit(self, states: Tensor, targets: Tensor, mask: Tensor) -> None:
         """Move `q_values(states)` to `targets` where `mask`, of the same shape, is set."""
@@ -78,10 +93,17 @@ def replay_shape(problem: Problem, config: Config) -> tuple[int, int]:
 
 
 def observation_shape(problem: Problem, config: Config) -> tuple[int, ...]:
-    """A vector carries its action mask at its end."""
     if problem.state_count:
         return ()
-    return (problem.observations.width + config.action_mask * problem.action_count,)
+    return (problem.observations.width + problem.masked * problem.action_count,)
+
+
+def observation_dtype(problem: Problem, config: Config) -> torch.dtype:
+    """32 bits would round away a small signal on a large offset, before it is standardised."""
+    if problem.state_count:
+        return torch.int64
+    is_picture = problem.observations.width > WIDEST_MODEL
+    return torch.float64 if config.standardise and not is_picture else torch.float32
 
 
 def _blank_experience(problem: Problem, config: Config) -> Experience:
@@ -90,7 +112,7 @@ def _blank_experience(problem: Problem, config: Config) -> Experience:
     ring = (seeds, capacity + 1, width)
 
     def observations(*size: int) -> Tensor:
-        return torch.zeros(*size, *shape, dtype=torch.float32 if shape else torch.int64)
+        return torch.zeros(*size, *shape, dtype=observation_dtype(problem, config))
 
     def counts(*size: int) -> Tensor:
         return torch.zeros(size, dtype=torch.int64)

@@ -15,6 +15,7 @@ from madqn.core.spaces import Codec
 
 DEFAULT_GAMMA = 0.99
 DEFAULT_TIME_LIMIT = 1_000
+"""Of a model that has none of its own, unless its states lie further apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +30,11 @@ class Problem:
     make_env: Callable[[], gymnasium.Env] | None = None
     """Given where steps must be taken in Python. Otherwise `outcomes` is simulated."""
     gamma: float = DEFAULT_GAMMA
-    time_limit: int | None = DEFAULT_TIME_LIMIT
-    """None for arms, which go on for ever, and for an environment until a run gives it one."""
+    time_limit: int | None = None
+    masked: bool = False
+    """Whether the environment's action masks are obeyed."""
+    stock: bool = False
+    """Whether the environment is all Gymnasium's own, so that its steps cost only time."""
     grid: tuple[int, int] | None = None
     """Rows and columns, where the states are the cells of a grid."""
     arrows: str = "↑→↓←"
@@ -55,6 +59,22 @@ class Problem:
     def action_count(self) -> int:
         assert self.actions.count is not None
         return self.actions.count
+
+    @property
+    def episodic(self) -> bool:
+        """Arms go on for ever."""
+        return self.arms.coupling == "none"
+
+    @property
+    def masks_in_vectors(self) -> bool:
+        """A vector carries its action mask at its end."""
+        return self.masked and not self.state_count
+
+    def has_spaces_of(self, other: "Problem") -> bool:
+        return all(
+            getattr(self, name).layout == getattr(other, name).layout
+            for name in ("observations", "actions")
+        )
 
     @cached_property
     def mdp(self) -> MDP:

@@ -44,18 +44,30 @@ class Codec:
     def width(self) -> int:
         return spaces.flatdim(self.space)
 
+    @property
+    def layout(self) -> Any:
+        """Equal for spaces that are encoded alike. The bounds of a vector play no part in that."""
+        if self.count is None and isinstance(self.space, spaces.Box):
+            return self.space.shape
+        return self.description
+
     def encode(self, element: Any) -> Any:
         """The element's number or, where `count` is None, its vector."""
-        if self.count is None:
-            return spaces.flatten(self.space, element)
-        if isinstance(self.space, spaces.Discrete):
+        try:
+            return _flattened(self.space, element) if self.count is None else self._number(element)
+        except (LookupError, TypeError, ValueError) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{element!r:.200} is not in {self.space}: {reason}.") from None
+
+    def _number(self, element: Any) -> int:
+        if isinstance(self.space, spaces.Discrete) and isinstance(element, int | np.integer):
             digits = [element]
         else:
-            digits = list(_digits_of(self.space, element))
+            digits = [d for _, values in _parts(self.space, element) for d in values.tolist()]
         number = 0
         for digit, (low, size) in zip(digits, self.ranges, strict=True):
             if not low <= digit < low + size:
-                raise InputError(f"The observation {element!r} is outside its space, {self.space}.")
+                raise ValueError(f"{digit} is out of range")
             number = number * size + int(digit) - low
         return number
 
@@ -95,18 +107,46 @@ def _bounds(space: Any) -> Iterator[tuple[Any, Any]]:
                 yield from _bounds(part)
 
 
-def _digits_of(space: Any, element: Any) -> Iterator[Any]:
+def _parts(space: Any, element: Any) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each space that is not made of others, and the element's numbers in it."""
     match space:
         case spaces.Dict():
             for key, part in space.items():
-                yield from _digits_of(part, element[key])
+                yield from _parts(part, element[key])
         case spaces.Tuple():
+            if len(element) != len(space):
+                raise ValueError(f"it needs {len(space)} parts")
             for part, value in zip(space, element, strict=True):
-                yield from _digits_of(part, value)
-        case spaces.Discrete():
-            yield element
+                yield from _parts(part, value)
         case _:
-            yield from np.ravel(element).tolist()
+            values = np.asarray(element)
+            if values.shape != space.shape and _squeezed(values.shape) != _squeezed(space.shape):
+                raise ValueError(f"it needs the shape {space.shape}, not {values.shape}")
+            if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+                raise ValueError("it needs finite numbers")
+            if values.dtype.kind == "f" != space.dtype.kind and (values % 1).any():
+                raise ValueError("it needs whole numbers")
+            yield space, values.ravel()
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _flattened(space: Any, element: Any) -> np.ndarray:
+    """As `spaces.flatten` lays it out, but a Box keeps its precision and nothing wraps round."""
+    if isinstance(space, spaces.Box):
+        return next(_parts(space, element))[1]
+    pieces = []
+    for part, values in _parts(space, element):
+        if not isinstance(part, spaces.Box):
+            whole = values.astype(np.int64).reshape(part.shape)
+            lows, sizes = next(_bounds(part))
+            if ((whole < lows) | (whole >= lows + sizes)).any():
+                raise ValueError(f"{whole} is out of range")
+            values = np.asarray(spaces.flatten(part, whole))
+        pieces.append(values)
+    return np.concatenate(pieces)
 
 
 def _assemble(space: Any, digits: Iterator[int]) -> Any:

@@ -33,7 +33,7 @@ def initial_state(learner: Learner, setup: Setup) -> NetworkState:
     anchors = None
     if states and config.anchored:
         anchors = ones.new_full((*prices.shape[:2], states, problem.action_count), torch.nan)
-    blank = ones.new_zeros(config.seeds, 1, inputs) if config.standardise else None
+    blank = torch.zeros_like(learner.experience.walk.observation) if config.standardise else None
     # On the default schedule the first MBUpdate comes so soon that TD updates wait for it.
     late_assist = config.assist_from > 0 or not config.default_schedule
     return NetworkState(
@@ -79,7 +79,7 @@ def step_setup(learner: Learner, encoder: Encoder | None) -> Setup:
         actions=problem.action_count,
         guided=config.guided,
         double=config.double,
-        masked=config.action_mask or bool(problem.outcomes and not problem.outcomes.legal.all()),
+        masked=problem.masked or bool(problem.outcomes and not problem.outcomes.legal.all()),
     )
 
 

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import time
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,8 @@ import torch
 from torch import Tensor
 
 from madqn.core.caching import cache_folder
-from madqn.core.errors import InputError
+from madqn.core.errors import InputError, first_line
+from madqn.core.memory import is_out_of_memory
 from madqn.core.trees import leaves, map_leaves
 
 Repeat = Callable[[int], None]
@@ -86,7 +88,9 @@ class Runner:
                 self.compiled = True
                 return
             except Exception as error:
-                reason = f"The step cannot be compiled here: {str(error).strip().splitlines()[0]}"
+                if is_out_of_memory(error):
+                    raise
+                reason = f"The step cannot be compiled here: {first_line(error)}"
                 if self.mode == "on":
                     raise InputError(f"{reason} Use --compile auto or off.") from error
                 _log.warning("%s Going on without.", reason)
@@ -106,13 +110,18 @@ class Runner:
 
     @cached_property
     def _package(self) -> Path:
-        machine = (torch.__version__, platform.libc_ver(), llvmlite.binding.get_host_cpu_name())
+        # Virtual machines hide features of a CPU, and may share a home folder.
+        cpu = (
+            llvmlite.binding.get_host_cpu_name(),
+            llvmlite.binding.get_host_cpu_features().flatten(),
+        )
+        machine = (torch.__version__, platform.libc_ver(), cpu)
         digest = hashlib.sha256(f"{self.step.signature}{machine}".encode()).hexdigest()[:24]
         return cache_folder("deep/*.py", *(f"core/{name}.py" for name in _SHARED)) / f"{digest}.pt2"
 
     def _load(self) -> Repeat:
         """The step is built ahead of time, so later runs load it without importing the compiler."""
-        if not self._package.exists():
+        if not _is_whole(self._package):
             _build(self.step, self._package)
         loader = torch._C._aoti.AOTIModelPackageLoader(str(self._package), "model", True, 1, -1)
         tensors = self.step.tensors()
@@ -128,6 +137,14 @@ class PlainRunner(Runner):
     def _eagerly(self, times: int) -> None:
         with torch.no_grad():
             _looped(self.step.eager)(times)
+
+
+def _is_whole(package: Path) -> bool:
+    try:
+        with zipfile.ZipFile(package) as archive:
+            return archive.testzip() is None
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _build(step: Step, package: Path) -> None:

@@ -10,6 +10,18 @@ from madqn.core.errors import InputError
 from madqn.core.spaces import Codec
 
 
+def placed(module: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+    """A copy on the device, with nothing left to chance."""
+    module = copy.deepcopy(module).to(device, torch.float32).eval()
+    for part in module.modules():
+        for name, value in vars(part).items():
+            if isinstance(value, Tensor):  # `to` moves only parameters and buffers.
+                vars(part)[name] = value.to(device)
+        if isinstance(part, torch.nn.RNNBase):  # cuDNN has their gradient only in train mode.
+            part.train().dropout = 0.0
+    return module
+
+
 class Encoder:
     """Runs a copy of the module with each seed's own weights, which are one row of a tensor.
 
@@ -17,7 +29,7 @@ class Encoder:
     """
 
     def __init__(self, module: torch.nn.Module, observations: Codec, device: torch.device) -> None:
-        self.module = copy.deepcopy(module).to(device, torch.float32).eval()
+        self.module = placed(module, device)
         space, self.inputs = observations.space, observations.width
         self.shape = space.shape if isinstance(space, spaces.Box) else (self.inputs,)
         self.width = self._measure(torch.zeros(2, *self.shape, device=device))
@@ -44,9 +56,9 @@ class Encoder:
         return torch.stack(features)
 
     def of_seed(self, weights: Tensor | None, seed: int) -> torch.nn.Module:
-        module = copy.deepcopy(self.module)
+        module = placed(self.module, torch.device("cpu")).eval()
         for name, values in self._named(weights, seed).items():
-            module.get_parameter(name).data = values.clone()
+            module.get_parameter(name).data = values.cpu().clone()
         return module
 
     def _named(self, weights: Tensor | None, seed: int) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from madqn.core.experience import running
 from madqn.core.learner import NEVER, Learner
 from madqn.core.pricing import Pricing
 from madqn.core.problem import Problem
-from madqn.core.trees import as_arrays
+from madqn.core.trees import as_arrays, map_leaves
 from madqn.deep import acting, fitting, queries, step
 from madqn.deep.building import initial_state, step_setup
 from madqn.deep.compilation import PlainRunner, Runner, Step
@@ -82,9 +82,17 @@ class NetworkLearner(Learner):
             parts.append(values.unflatten(1, (contexts, -1)))
         return self._with_known(state.units.q(torch.cat(parts, 2).double()), observations)
 
-    def own_q_values(self, observations: Tensor) -> Tensor:
-        """[seeds, batch, actions], where each seed has vectors of its own."""
-        return self.state.units.q(queries.ask(self.state, self.setup, observations, observations))
+    def frozen_values(self) -> Callable[[np.ndarray], np.ndarray]:
+        if self.problem.state_count:
+            return super().frozen_values()
+        kept = {name: getattr(self.state, name) for name in ("online", "units", "moments")}
+        state = self.state._replace(**{k: map_leaves(torch.clone, v) for k, v in kept.items()})
+
+        def values(observations: np.ndarray) -> np.ndarray:
+            seen = torch.from_numpy(observations).to(state.experience.walk.observation)
+            return state.units.q(queries.ask(state, self.setup, seen, seen)).numpy(force=True)
+
+        return values
 
     def fit(self, states: Tensor, targets: Tensor, mask: Tensor) -> None:
         state, q = self.state, self.q_values(states)

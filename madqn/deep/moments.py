@@ -21,7 +21,8 @@ class Moments(NamedTuple):
         return cls(mean, masked_mean((values - mean).square(), counted))
 
     def standardised(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) * (self.variance + 1e-30).rsqrt()).clamp(-FARTHEST, FARTHEST)
+        scaled = (values - self.mean).float() * (self.variance.float() + 1e-30).rsqrt()
+        return scaled.clamp(-FARTHEST, FARTHEST)
 
     def restored(self, standardised: Tensor) -> Tensor:
         return self.mean + standardised * self.variance.sqrt()

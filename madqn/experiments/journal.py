@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,7 +12,9 @@ from madqn.core.errors import InputError
 from madqn.core.writing import LOCK, held
 from madqn.experiments.crew import Reply
 
-_MARKER = "sweep.id"
+_MARKER, _CODE = "sweep.id", "code.id"
+
+_log = logging.getLogger("madqn")
 
 
 class Journal:
@@ -35,8 +38,11 @@ class Journal:
 
 
 @contextmanager
-def kept_in(folder: Path | None, fingerprint: str) -> Iterator[Journal]:
-    """Hold the folder against other processes. It must be empty, or have this very sweep in it."""
+def kept_in(folder: Path | None, fingerprint: str, code: str) -> Iterator[Journal]:
+    """Hold the folder against other processes. It must be empty, or have this very sweep in it.
+
+    Results that other `code` gave are moved aside.
+    """
     if folder is None:
         yield Journal()
         return
@@ -52,7 +58,26 @@ def kept_in(folder: Path | None, fingerprint: str) -> Iterator[Journal]:
                 f"{folder} holds the results of another sweep: the settings, the problem or "
                 "madqn's defaults have changed since. Choose another --out."
             )
+        known = folder / _CODE
+        if code != (known.read_text() if known.exists() else ""):
+            if any((folder / "trials").iterdir()):
+                _move_aside(folder)
+            known.write_text(code)
         yield Journal(folder)
+
+
+def _move_aside(folder: Path) -> None:
+    earlier = _free_name(folder / "earlier")
+    earlier.mkdir()
+    for path in [*folder.glob("*best*"), *folder.glob("trials*")]:
+        path.rename(earlier / path.name)
+    (folder / "trials").mkdir()
+    _log.warning("Your code has changed, so every trial runs again. See %s for the old.", earlier)
+
+
+def _free_name(stem: Path) -> Path:
+    names = (stem.with_name(f"{stem.name}-{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
 
 
 def _write_run(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -63,6 +88,5 @@ def _write_run(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, contents in files.items():
         (partial / Path(name).name).write_bytes(contents)
     if folder.exists():
-        names = (folder.with_name(f"former-best-{number}") for number in itertools.count(1))
-        folder.rename(next(name for name in names if not name.exists()))
+        folder.rename(_free_name(folder.with_name("former-best")))
     partial.rename(folder)

@@ -3,16 +3,20 @@
 import hashlib
 import logging
 import pickle
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
+import gymnasium
 
-from madqn.core.config import Config, checked, overlaid
+from madqn.core.config import USUAL_EPISODES, Config, checked, overlaid
 from madqn.core.errors import InputError
+from madqn.core.mdp import MDP
 from madqn.core.problem import Problem
+from madqn.experiments.code_digest import code_digest
 from madqn.experiments.crew import Job
 from madqn.experiments.identity import Identity, content, identify
 from madqn.experiments.jobs import File, Orders
@@ -21,8 +25,9 @@ from madqn.experiments.spec import Spec, split_point
 from madqn.problems import storage
 from madqn.problems.adapter import pinned
 from madqn.problems.catalog import is_file, open_problem
+from madqn.problems.published import layers
 from madqn.training.assembly import tuned_torch
-from madqn.training.own import Own, split_objects
+from madqn.training.own import Own, imported, split_objects
 from madqn.training.presets import as_json, complete
 from madqn.training.trainer import Trainer
 from madqn.training.updates import named_update
@@ -34,6 +39,9 @@ _ADDED = {
     "gradient_steps",
 }
 """Settings that sweeps of format 1 lack. At their defaults they leave a fingerprint as it was."""
+
+_SHARED = {"seeds": DEFAULT_SEEDS, "device": "cpu", "eval_episodes": USUAL_EPISODES}
+"""Workers must not all open one GPU, and ranking trials calls for evaluating them."""
 
 _log = logging.getLogger("madqn")
 
@@ -59,17 +67,21 @@ class Plan:
         self.options = spec.options
         self._own, shared = split_objects(spec.shared)
         self._cargo: dict[str, bytes] = {}
+        self._code: list[Any] = []
         self._measured: list[set[str]] = []
         self._opened: _Opened | None = None
         distinct: dict[str, Trial] = {}
         for point in spec.points():
             try:
-                trial = self._trial(len(distinct) + 1, point, {"seeds": DEFAULT_SEEDS} | shared)
+                trial = self._trial(len(distinct) + 1, point, _SHARED | shared)
             except InputError as error:
                 raise InputError(f"In the trial with {describe(point)}: {error}") from None
             distinct.setdefault(as_json(trial.config.model_dump()), trial)
         self.trials = list(distinct.values())
         self.metric = self._metric()
+        self._code += [own for own in self._own if not isinstance(own, MDP | Problem | None)]
+        self.code = code_digest(self._code) if self._code else ""
+        """Changes with the user's own code, of which there may be none."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -102,6 +114,9 @@ class Plan:
                 raise InputError(f"{name} is both an object and searched over. Keep one.")
         if config.algorithm.assisted and self._own.mb_update is None:
             named_update(config)
+        for name in ("mb_update", "encoder"):
+            if ":" in (given.get(name) or ""):
+                self._code.append(imported(name, given[name]))
         if config.env not in self._cargo:
             self._cargo[config.env] = self._packed(config.env)
             self._measured.append(_measured(opened.problem, config, self._own))
@@ -117,8 +132,13 @@ class Plan:
             if name is not None:
                 # One seed for all, so that a random map is the same for the winner's fresh seeds.
                 name, options = pinned(name, options, seed)
-            problem = open_problem(self._own.env if name is None else name, options, bool(masked))
+            problem = open_problem(self._own.env if name is None else name, options, masked)
             names = {"env": name or f"<{problem.name}>", "env_kwargs": options}
+            if problem.make_env and not problem.stock:
+                self._code += [type(layer) for layer in layers(problem.make_env())]
+                if name and (spec := gymnasium.registry.get(name.rpartition(":")[2])):
+                    self._code += [spec.kwargs, spec.max_episode_steps, spec.entry_point]
+                    self._code.append(sys.modules.get(name.rpartition(":")[0]))
             self._opened = _Opened(key, names, problem, content(*storage.pack(problem, name or "")))
         return self._opened
 
@@ -142,6 +162,8 @@ class Plan:
         }
         if varied == {"gamma"} and name is None and "return" in measured:
             name = "return"  # The others are measured under each trial's own discount.
+        if name is not None and "return" in measured:
+            measured.add("success_rate")  # Only playing shows whether an environment reports it.
         metric = choose_metric(name, measured)
         if varied and (varied, metric.name) != ({"gamma"}, "return"):
             _log.warning("These trials are on different problems, so the easiest may win.")
@@ -153,10 +175,12 @@ def describe(point: Mapping[str, Any]) -> str:
 
 
 def _measured(problem: Problem, config: Config, own: Own) -> set[str]:
-    """The columns that a run will have, from judging a learner that has learned nothing."""
-    small = {"seeds": 1, "device": "cpu", "eval_episodes": min(config.eval_episodes, 1)}
+    """The columns that a run will have, from measuring a learner that has learned nothing."""
     with tuned_torch():
-        trainer = Trainer(problem, config.model_copy(update=small), own)
-        (measures,) = trainer.judge([0], final=False)
-    earned = "train_return" if config.time_limit else "train_reward"
+        trainer = Trainer(problem, config.model_copy(update={"seeds": 1, "device": "cpu"}), own)
+        if trainer.evaluation.is_exact:
+            (measures,) = map(set, trainer.evaluation.by_model([0], final=False))
+        else:
+            measures = {"return", "value"} if config.eval_episodes else set()
+    earned = "train_return" if problem.episodic else "train_reward"
     return {*measures, earned, "loss", *(["coverage"] if problem.state_count else [])}

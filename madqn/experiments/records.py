@@ -10,7 +10,7 @@ from madqn.core.errors import InputError
 from madqn.experiments.identity import Identity, content, identify
 from madqn.problems import storage
 from madqn.training.checkpoint import Checkpoint
-from madqn.training.judges import Measures
+from madqn.training.evaluation.measures import Measures
 from madqn.training.run import Run
 
 Source = Run | Path | str

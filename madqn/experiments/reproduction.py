@@ -16,7 +16,6 @@ from madqn.experiments.papers import EXPERIMENTS, OURS
 from madqn.planning.solver import solve_mdp
 from madqn.training import launch
 from madqn.training.assembly import tuned_torch
-from madqn.training.judges import all_q_values
 from madqn.training.presets import read_settings
 
 _THE_PROBLEM = ("env", "env_kwargs", "gamma", "seeds", *LENGTHS)
@@ -51,13 +50,13 @@ def run_one(settings: dict[str, Any], probe: tuple[int, int] | None) -> Outcome:
     logging.getLogger("madqn").setLevel(logging.ERROR)  # Baselines ignore the preset's schedule.
     with tuned_torch():
         trainer = launch.start(settings)
-        constants = dict(trainer.judge.constants)
+        constants = dict(trainer.evaluation.constants)
         if probe:
             truth = solve_mdp(trainer.problem.mdp, trainer.config.discount).q_values[probe]
             constants["q_probe"] = float(truth)
         for snapshot in trainer.snapshots():
             if probe and snapshot.rows:
-                values = all_q_values(trainer.learner)[:, 0, *probe]
+                values = trainer.learner.all_q_values()[:, 0, *probe]
                 for row in snapshot.rows:
                     row["q_probe"] = value = values[row["seed"] - trainer.config.seed]
                     row["overestimation"] = np.maximum(value - truth, 0)

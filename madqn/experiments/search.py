@@ -9,6 +9,7 @@ import psutil
 
 from madqn.core.config import Config
 from madqn.core.errors import InputError
+from madqn.core.memory import memory_limit
 from madqn.experiments.cluster import ClusterRunner
 from madqn.experiments.crew import LocalRunner, Reply, Runner
 from madqn.experiments.jobs import InlineRunner
@@ -35,7 +36,7 @@ def make_runner(workers: int | None, scheduler: Any) -> Runner:
             raise InputError("Give only one of workers and scheduler: a cluster has its own.")
         return ClusterRunner(scheduler)
     if workers is None:
-        fitting = int(psutil.virtual_memory().available // _BYTES_A_WORKER)
+        fitting = int(min(psutil.virtual_memory().available, memory_limit()) // _BYTES_A_WORKER)
         workers = max(min(joblib.cpu_count(), fitting), 1)
     if workers < 0:
         raise InputError(f"workers must be 0 or more, not {workers}.")

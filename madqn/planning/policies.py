@@ -21,6 +21,7 @@ class Episodes(NamedTuple):
 
     total: float
     success: float
+    unfinished: float
 
 
 def following(outcomes: Outcomes, weights: np.ndarray) -> tuple[Outcomes, np.ndarray]:
@@ -51,6 +52,27 @@ def start_value(chain: Outcomes, gamma: float) -> float:
         return -np.inf
 
 
+def depth(outcomes: Outcomes) -> int:
+    """The fewest steps in which the farthest state can be reached."""
+    first = outcomes.offsets[:: outcomes.actions].copy()
+    return _depth(first, outcomes.next_state, outcomes.terminated, outcomes.start > 0)
+
+
+@kernel
+def _depth(
+    first: np.ndarray, next_state: np.ndarray, terminated: np.ndarray, reached: np.ndarray
+) -> int:
+    frontier, steps = [state for state in range(len(reached)) if reached[state]], 0
+    while frontier:
+        behind, frontier, steps = frontier, frontier[:0], steps + 1
+        for state in behind:
+            for at in range(first[state], first[state + 1]):
+                if not (terminated[at] or reached[next_state[at]]):
+                    reached[next_state[at]] = True
+                    frontier.append(next_state[at])
+    return steps
+
+
 def exact_episodes(chain: Outcomes, success: np.ndarray, time_limit: int) -> Episodes:
     columns = (chain.offsets, chain.next_state, chain.probability, chain.reward, chain.terminated)
     return Episodes(*_flow(*columns, success, chain.start, chain.live.nonzero()[0], time_limit))
@@ -67,10 +89,10 @@ def _flow(
     start: np.ndarray,
     live: np.ndarray,
     time_limit: int,
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
     """Push the distribution over states forward, a step at a time."""
     mass, ahead = start.copy(), np.zeros(len(start))
-    total = successes = 0.0
+    total = successes = remaining = 0.0
     for _ in range(time_limit):
         remaining = 0.0
         for state in live:
@@ -86,16 +108,16 @@ def _flow(
         mass, ahead = ahead, mass
         if remaining < _NEGLIGIBLE:
             break
-    return total, min(successes, 1.0)
+    return total, min(successes, 1.0), min(remaining, 1.0)
 
 
 @kernel
 def sampled_episodes(
     simulator: Simulator, success: np.ndarray, policy: np.ndarray, time_limit: int, keys: np.ndarray
 ) -> np.ndarray:
-    """[2, episodes]: the return and the success of one episode for each key."""
+    """[3, episodes]: the fields of `Episodes`, of one episode for each key."""
     actions = (len(simulator.pairs.first) - 1) // len(policy)
-    results = np.zeros((2, len(keys)))
+    results = np.zeros((3, len(keys)))
     for episode, key in enumerate(keys):
         moment = streams.moment(key, -1)
         state = pick(simulator.starts, 0, streams.draw(moment, 0), streams.draw(moment, 1))
@@ -108,4 +130,6 @@ def sampled_episodes(
                 results[1, episode] = success[outcome]
                 break
             state = simulator.next_state[outcome]
+        else:
+            results[2, episode] = 1
     return results

@@ -7,6 +7,7 @@ from torch import Tensor
 from madqn.core.formulas import bellman_target
 from madqn.core.jit import kernel
 from madqn.core.mdp import MDP
+from madqn.core.trees import as_arrays
 from madqn.planning.iteration import iterate
 
 _MOST_SWEEPS = 2_000
@@ -28,18 +29,31 @@ def solve_warm(
     """
     values = model.best(q).double().contiguous()
     allowed = rewards.where(model.legal[:, None], -torch.inf).contiguous()
-    if values.is_cpu:
-        parts = (model.offsets, model.successors, model.probabilities, allowed, gamma, values)
-        _solve_each(*(part.numpy() for part in parts), tolerance.numpy(), conserving)
-    else:
-        values = solve_together(model, allowed, gamma, values, tolerance)
+    settled = torch.zeros_like(gamma, dtype=torch.bool)
+    if not values.is_cpu:
+        swept, settled = solve_together(model, allowed, gamma, values, tolerance)
+        values = swept.where(settled.view(-1, 1, 1), values)
+    # Plain sweeps crawl where gamma is near 1, so there the CPU's solver takes over.
+    if not settled.all():
+        host = values.cpu()
+        parts = (
+            model.offsets,
+            model.successors,
+            model.probabilities,
+            allowed,
+            gamma,
+            host,
+            tolerance,
+        )
+        _solve_each(*as_arrays((*parts, settled)), conserving)
+        values = host.to(values)
     return bellman_target(rewards, 0.0, gamma.view(-1, 1, 1, 1), model.expect(values))
 
 
 def solve_together(
     model: MDP, rewards: Tensor, gamma: Tensor, values: Tensor, tolerance: Tensor
-) -> Tensor:
-    """Value iteration on all seeds at once, which suits a GPU. A seed that is done stands still."""
+) -> tuple[Tensor, Tensor]:
+    """Value iteration on all seeds at once, which suits a GPU. Also which seeds it settled."""
     unsettled = torch.ones_like(gamma, dtype=torch.bool)
     for _ in range(_MOST_SWEEPS // _SWEEPS_A_ROUND):
         swept = values
@@ -49,7 +63,7 @@ def solve_together(
         unsettled &= (swept - last).abs().amax((1, 2)) * gamma > tolerance * (1 - gamma)
         if not unsettled.any():
             break
-    return values
+    return values, ~unsettled
 
 
 @kernel
@@ -61,12 +75,13 @@ def _solve_each(
     gamma: np.ndarray,
     values: np.ndarray,
     tolerance: np.ndarray,
+    settled: np.ndarray,
     conserving: bool,
 ) -> None:
     seeds, contexts, states, actions = rewards.shape
     for seed in range(seeds):
         own = offsets[seed * states * actions : (seed + 1) * states * actions + 1]
-        for context in range(contexts):
+        for context in range(0 if settled[seed] else contexts):
             iterate(
                 own - own[0],
                 successors[own[0] : own[-1]],

@@ -5,11 +5,13 @@ import itertools
 import logging
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorEnv
 
 from madqn.core.arms import Arms
@@ -18,6 +20,8 @@ from madqn.core.problem import Problem
 from madqn.core.spaces import Codec
 from madqn.problems import published
 from madqn.problems.builtin import BUILDERS
+from madqn.problems.masks import find_mask
+from madqn.problems.stepped import checked_reset
 
 Factory = Callable[[], gymnasium.Env]
 
@@ -66,7 +70,7 @@ def registered(name: str, options: Mapping[str, Any]) -> Factory:
 def copies(env: gymnasium.Env) -> Factory:
     def make() -> gymnasium.Env:
         try:
-            return copy.deepcopy(env)
+            return _equal_copy(env)
         except TypeError as error:
             raise InputError(
                 f"Other seeds and evaluation need copies of the environment, but: {error}. "
@@ -74,6 +78,26 @@ def copies(env: gymnasium.Env) -> Factory:
             ) from error
 
     return make
+
+
+def _equal_copy(env: gymnasium.Env) -> gymnasium.Env:
+    """An `EzPickle` is copied by constructing it again, which forgets what was changed since.
+
+    So its attributes are carried over, but for handles on a physics engine, which has its own.
+    """
+    twin, base = copy.deepcopy(env), env.unwrapped
+    if isinstance(base, EzPickle):
+
+        def copied(value: Any) -> Any:
+            return copy.deepcopy(value, {id(base): twin.unwrapped})
+
+        plain = {}
+        for name, value in vars(base).items():
+            with suppress(TypeError):
+                copied(value)
+                plain[name] = value
+        vars(twin.unwrapped).update(copied(plain))
+    return twin
 
 
 def others(first: gymnasium.Env, factory: Factory) -> Factory:
@@ -101,8 +125,11 @@ def members(vector: VectorEnv) -> Factory:
     )
 
 
-def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool) -> Problem:
-    """The first seed trains on `env`. `spare` makes the environments for everything else."""
+def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool | None) -> Problem:
+    """The first seed trains on `env`. `spare` makes the environments for everything else.
+
+    With no `action_mask`, masks are obeyed unless they are Gymnasium's, which are only advice.
+    """
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} gave {type(env).__name__}, not a Gymnasium environment.")
     base: Any = env.unwrapped
@@ -117,7 +144,11 @@ def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool) -> P
     observations, actions = Codec(env.observation_space), Codec(env.action_space)
     if actions.count is None:
         raise InputError(f"{name} has the actions {env.action_space}; madqn needs discrete ones.")
-    outcomes, own_limit = (None, None) if action_mask else published.published_model(env, spare)
+    if action_mask is None and not published.is_stock(env):
+        observation, info = checked_reset(env, seed=0)
+        advice = published.is_stock(base)
+        action_mask = find_mask(env, observation, None if advice else info) is not None
+    outcomes = None if action_mask else published.published_model(env)
     simulated = outcomes is not None and published.follows_its_table(env)
     unused = [env]
     problem = Problem(
@@ -127,7 +158,9 @@ def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool) -> P
         Arms.single(observations.count or 0, actions.count),
         outcomes,
         make_env=None if simulated else lambda: unused.pop() if unused else spare(),
-        time_limit=min(filter(None, [*limits, own_limit]), default=None),
+        time_limit=min(filter(None, limits), default=None),
+        masked=bool(action_mask),
+        stock=published.is_stock(env),
     )
     if simulated and type(base).__name__ in _ARROWS:
         grid = base.desc.shape if hasattr(base, "desc") else base.shape

@@ -22,7 +22,7 @@ def is_file(name: str) -> bool:
     return name not in BUILDERS and (name.lower().endswith(_FILE_ENDINGS) or Path(name).is_file())
 
 
-def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False) -> Problem:
+def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool | None = False) -> Problem:
     """`env` is a built-in name, a file, a Gymnasium id, environment or factory, or a model."""
     match env:
         case str() if env in BUILDERS:

@@ -1,6 +1,5 @@
 """A Problem as JSON and arrays, so that a run needs nothing outside its folder."""
 
-from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import cache
 from typing import Any
@@ -17,6 +16,9 @@ from madqn.core.spaces import Codec
 from madqn.problems.builtin import BUILDERS, built_in
 from madqn.problems.catalog import open_problem
 
+UNKNOWN = -1
+"""As a problem's own time limit, where it was not stored."""
+
 _LARGE = 2_000_000
 """Outcomes. A grid with more is made again from its options instead of being stored."""
 _DETAILS = ("name", "gamma", "time_limit", "grid", "arrows", "state_labels", "action_labels")
@@ -30,6 +32,7 @@ def pack(problem: Problem, env: str) -> tuple[dict[str, Any], dict[str, np.ndarr
         "observations": problem.observations.description,
         "actions": problem.actions.description,
         "stepped": problem.make_env is not None,
+        "stock": problem.stock,
     }
     arrays = {}
     for prefix, part in (("arms", problem.arms), ("outcomes", outcomes)):
@@ -43,11 +46,41 @@ def pack(problem: Problem, env: str) -> tuple[dict[str, Any], dict[str, np.ndarr
 
 
 def unpack(
-    description: dict[str, Any], arrays: dict[str, np.ndarray], config: Config, env: Any
+    description: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+    config: Config,
+    env: Any,
+    own_limit: int | None,
 ) -> Problem:
+    """`env` is what the user gave for it, if anything. It must be the saved problem."""
     if description.get("rebuild"):
-        return replace(built_in(config.env, config.env_kwargs), time_limit=config.time_limit)
+        saved = built_in(config.env, config.env_kwargs)
+    else:
+        saved = _stored(description, arrays)
 
+    @cache
+    def made() -> Problem:
+        source = trusted_env(config, env)
+        options = config.env_kwargs if isinstance(source, str) or callable(source) else {}
+        problem = open_problem(source, options, config.action_mask)
+        if how := _difference(problem, saved, description.get("stepped", False), own_limit):
+            raise InputError(
+                f"{problem.name} is not the environment that this run was trained on: {how}. "
+                "To try the run on another, use run.evaluate(env=...)."
+            )
+        return problem
+
+    def make() -> gymnasium.Env:
+        make_env = made().make_env
+        assert make_env is not None
+        return make_env()
+
+    if env is not None:
+        made()
+    return replace(saved, make_env=make) if description.get("stepped") else saved
+
+
+def _stored(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Problem:
     def part(prefix: str) -> dict[str, Any]:
         stored = (description | arrays).items()
         return {key.removeprefix(prefix): value for key, value in stored if key.startswith(prefix)}
@@ -61,11 +94,22 @@ def unpack(
         **_tupled(details),
     )
     _require_consistent(problem)
-    return (
-        replace(problem, make_env=_remade(problem, config, env))
-        if description["stepped"]
-        else problem
-    )
+    return replace(problem, stock=description.get("stock", False))
+
+
+def _difference(made: Problem, saved: Problem, stepped: bool, own_limit: int | None) -> str:
+    if not made.has_spaces_of(saved):
+        return "its spaces differ"
+    if own_limit not in (UNKNOWN, made.time_limit):
+        return "its time limit differs"
+    if (made.make_env is not None) != stepped:
+        return "only one of them is simulated from its model"
+    if saved.outcomes:
+        (_, ours), (_, theirs) = pack(made, ""), pack(saved, "")
+        same = ours.keys() == theirs.keys() and made.arms.budget == saved.arms.budget
+        if not (same and all(np.array_equal(ours[name], theirs[name]) for name in ours)):
+            return "its transitions or rewards differ"
+    return ""
 
 
 def _tupled(values: dict[str, Any]) -> dict[str, Any]:
@@ -83,30 +127,6 @@ def trusted_env(config: Config, env: Any) -> Any:
             f"checkpoint is not allowed to import code. If you trust it, pass {how}."
         )
     return config.env if env is None else env
-
-
-def _remade(saved: Problem, config: Config, env: Any) -> Callable[[], gymnasium.Env]:
-    """Makes the environment only when steps are needed."""
-
-    @cache
-    def problem() -> Problem:
-        source = trusted_env(config, env)
-        made = open_problem(
-            source,
-            config.env_kwargs if isinstance(source, str) or callable(source) else {},
-            config.action_mask,
-        )
-        spaces = [(p.observations.description, p.actions.description) for p in (made, saved)]
-        if made.make_env is None or spaces[0] != spaces[1]:
-            raise InputError(f"{made.name} is not the environment that this run was trained on.")
-        return made
-
-    def make() -> gymnasium.Env:
-        make_env = problem().make_env
-        assert make_env is not None
-        return make_env()
-
-    return make
 
 
 def _require_consistent(problem: Problem) -> None:

@@ -13,7 +13,7 @@ _MOST_LABELS = 12
 
 
 def indices_over_time(trainer: Trainer, axes: Axes) -> None:
-    exact = trainer.judge.constants.get("exact_indices")
+    exact = trainer.evaluation.constants.get("exact_indices")
     for name, state in index_columns(trainer.history[0]).items():
         colour = plots.band(axes, curve(trainer.history, name), lw=1.2)
         if exact:
@@ -24,7 +24,7 @@ def indices_over_time(trainer: Trainer, axes: Axes) -> None:
 def indices_by_state(trainer: Trainer, axes: Axes) -> None:
     learned = trainer.learner.pricing.indices(trainer.config.discount).numpy(force=True)
     states = np.arange(learned.shape[1])
-    if exact := trainer.judge.constants.get("exact_indices"):
+    if exact := trainer.evaluation.constants.get("exact_indices"):
         axes.plot(states, exact, "_", color="0.2", ms=max(4, 120 / len(states)), label="exact")
     axes.errorbar(states, learned.mean(0), half_width(learned), fmt="o", ms=3, label="learned")
     axes.legend(fontsize=8, markerscale=min(1, len(states) / 12 + 0.3))
@@ -33,7 +33,7 @@ def indices_by_state(trainer: Trainer, axes: Axes) -> None:
 
 def effort_by_state(trainer: Trainer, axes: Axes) -> None:
     arms = trainer.problem.arms
-    measures = trainer.measure(list(range(trainer.config.seeds)), final=False)
+    measures = trainer.evaluation.by_model(range(trainer.config.seeds), final=False)
     effort = np.array([own["effort"] for own in measures])
     colours = [f"C{kind % 10}" for kind in arms.state_types]
     axes.bar(range(effort.shape[1]), effort.mean(0), yerr=half_width(effort), color=colours)

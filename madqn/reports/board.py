@@ -1,5 +1,6 @@
 """TensorBoard: means over the seeds."""
 
+import time
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -9,7 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from madqn.reports import figures, plots
 from madqn.reports.curves import TITLES, index_columns
-from madqn.training.judges import Measures
+from madqn.training.evaluation.measures import Measures
 from madqn.training.presets import as_json
 from madqn.training.trainer import Snapshot, Trainer
 
@@ -23,12 +24,13 @@ _TAGS = {name: f"{'learning' if name in _LEARNING else 'greedy'}/{name}" for nam
 
 class Board:
     def __init__(self, trainer: Trainer, folder: Path) -> None:
-        """Earlier events give way to the trainer's history, which a crash may have cut short."""
+        """Earlier event files stay, since a TensorBoard may be following them. What they have
+        beyond the checkpoint is purged, and what a crash kept out of them is written."""
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
-        for old in folder.glob("events.out.tfevents*"):
-            old.unlink()
-        self.trainer, self.writer = trainer, SummaryWriter(str(folder), flush_secs=5)
+        self._shown = _shown_until(trainer, folder)
+        self.trainer = trainer
+        self.writer = SummaryWriter(str(folder), purge_step=self._shown + 1, flush_secs=5)
         settings = trainer.config.model_dump(exclude_none=True)
         plain = {
             k: v if isinstance(v, int | float | str) else as_json(v) for k, v in settings.items()
@@ -39,7 +41,7 @@ class Board:
         self._waiting: list[Measures] = list(trainer.history)
         self._latest: dict[int, Measures] = {}
         self._assists = 0
-        self._pictured_at = -1
+        self._pictured_at = self._shown
 
     def __call__(self, snapshot: Snapshot) -> None:
         self._waiting += snapshot.rows
@@ -62,12 +64,13 @@ class Board:
         self._pictured_at = step
 
     def close(self) -> None:
+        self._waiting += self.trainer.unannounced
         self._scalars(2**62)
         self.writer.close()
 
     def _scalars(self, until: int) -> None:
         for step, change in self.trainer.assists[self._assists :]:
-            self.writer.add_scalar("model/mb_update_change", change, round(step))
+            self._write("model/mb_update_change", change, round(step))
         self._assists = len(self.trainer.assists)
 
         ready = sorted(
@@ -78,4 +81,22 @@ class Board:
             self._latest |= {row["seed"]: self._latest.get(row["seed"], {}) | row for row in rows}
             for name, tag in self._tags().items():
                 if values := [row[name] for row in self._latest.values() if name in row]:
-                    self.writer.add_scalar(tag, np.mean(values), step)
+                    self._write(tag, float(np.mean(values)), step)
+
+    def _write(self, tag: str, value: float, step: int) -> None:
+        if step > self._shown:
+            self.writer.add_scalar(tag, value, step)
+
+
+def _shown_until(trainer: Trainer, folder: Path) -> int:
+    """The step up to which the folder's events already have every row of the history."""
+    if not (files := list(folder.glob("events.out.tfevents*"))):
+        return -1
+    # Files are read in the order of their names, which tell the time only to a second.
+    time.sleep(np.clip(max(file.stat().st_mtime for file in files) // 1 + 1 - time.time(), 0, 1))
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events, tag = EventAccumulator(str(folder), {"scalars": 0}).Reload(), _TAGS["mb_updates"]
+    shown = {each.step for each in events.Scalars(tag)} if tag in events.Tags()["scalars"] else ()
+    lacking = [row["step"] - 1 for row in trainer.history if row["step"] not in shown]
+    return int(min([*lacking, trainer.clocks[0].min()]))

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from madqn.reports import plots
 from madqn.reports.arm_figures import effort_by_state, indices_by_state, indices_over_time
 from madqn.reports.curves import TITLES, curve
-from madqn.training.judges import all_q_values
 from madqn.training.trainer import Trainer
 
 Picture = Callable[[Axes], None]
@@ -27,7 +26,7 @@ _LEVELS = {
 def report(trainer: Trainer) -> Figure:
     config, present = trainer.config, {name for row in trainer.history for name in row}
     if "score" in present:  # The same curve, on another scale.
-        present.discard("value" if trainer.problem.time_limit else "gap_closed")
+        present.discard("value" if trainer.problem.episodic else "gap_closed")
     curves = [partial(_metric, trainer, name) for name in TITLES if name in present]
     drawings: list[Picture] = [*curves[:2], *pictures(trainer).values(), *curves[2:]]
     title = f"{config.algo} on {config.env}: "
@@ -58,7 +57,7 @@ def pictures(trainer: Trainer) -> dict[str, Picture]:
 
 def _grid(trainer: Trainer, axes: Axes) -> None:
     title = f"Learned value and policy, seed {trainer.config.seed}"
-    plots.grid_map(axes, trainer.problem, all_q_values(trainer.learner)[0, 0], title)
+    plots.grid_map(axes, trainer.problem, trainer.learner.all_q_values()[0, 0], title)
 
 
 def _metric(trainer: Trainer, name: str, axes: Axes) -> None:
@@ -73,10 +72,14 @@ def _metric(trainer: Trainer, name: str, axes: Axes) -> None:
         axes.axhline(trainer.problem.arms.budget, color="0.3", lw=1, ls="--")
     if name == "q_bias":
         axes.axhline(0, color="grey", lw=1)
-    if name == "value" and (levels := [key for key in _LEVELS if key in trainer.judge.constants]):
+    if name == "value" and (
+        levels := [key for key in _LEVELS if key in trainer.evaluation.constants]
+    ):
         for key in levels:
             label, style = _LEVELS[key]
-            axes.axhline(trainer.judge.constants[key], color="0.3", lw=1, ls=style, label=label)
+            axes.axhline(
+                trainer.evaluation.constants[key], color="0.3", lw=1, ls=style, label=label
+            )
         axes.legend(fontsize=8, loc="center right")
     plots.mark_moments(axes, (step for step, _ in trainer.assists))
     plots.dress(axes, TITLES[name])

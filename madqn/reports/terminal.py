@@ -38,7 +38,9 @@ class Progress:
 
     def __call__(self, snapshot: "Snapshot") -> None:
         self._latest |= {row["seed"]: row for row in snapshot.rows}
-        for name in ("score", "index_error", "return", "value") if snapshot.rows else ():
+        for name in (
+            ("score", "index_error", "return", "value", "train_return") if snapshot.rows else ()
+        ):
             if values := [row[name] for row in self._latest.values() if name in row]:
                 self.bar.set_postfix_str(f"{name} {np.mean(values):.3f}", refresh=False)
                 break

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from madqn.core.config import WIDEST_MODEL, Config
-from madqn.core.errors import InputError
-from madqn.core.learner import NEVER, Learner, observation_shape
+from madqn.core.learner import NEVER, Learner, observation_dtype, observation_shape
 from madqn.core.memory import require_memory
 from madqn.core.pricing import RULES, Pricing
 from madqn.core.problem import Problem
@@ -20,17 +19,16 @@ from madqn.deep.learner import NetworkLearner
 from madqn.planning.dual import price_grid
 from madqn.tabular.learner import TableLearner
 from madqn.training.counted_assist import CountedAssist
+from madqn.training.devices import choose_device
 from madqn.training.own import Own, encoder_module
 from madqn.training.vector_assist import VectorAssist
-
-_GPU_WORK = 500_000
-"""Weights times batch size times seeds, from which a GPU's step beats the CPU's."""
 
 
 def make_learner(problem: Problem, config: Config, own: Own) -> Learner:
     module = None if config.encoder is None else encoder_module(config.encoder, own.encoder)
     weights = _weights(problem, config, module)
-    device, prices = _device(problem, config, weights), _prices(problem, config)
+    device, prices = choose_device(problem, config, weights), _prices(problem, config)
+    config = config.model_copy(update={"device": "cpu" if device.type == "cpu" else "cuda"})
     available = None if device.type == "cpu" else torch.cuda.mem_get_info(device)[1]
     require_memory(_bytes(problem, config, len(prices), weights), "This run", available)
     parts = (problem, config, _pricing(problem, config, prices, device), device)
@@ -60,18 +58,6 @@ def tuned_torch() -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
-
-
-def _device(problem: Problem, config: Config, weights: int) -> torch.device:
-    if config.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("device='cuda', but torch finds no GPU. Use --device cpu.")
-    if config.algorithm.learner == "table":
-        return torch.device("cpu")
-    if config.device != "auto":
-        return torch.device(config.device)
-    work = weights * config.batch_size * config.seeds
-    needed = _GPU_WORK * (1 if problem.make_env is None else 10)
-    return torch.device("cuda" if work >= needed and torch.cuda.is_available() else "cpu")
 
 
 def _prices(problem: Problem, config: Config) -> np.ndarray:
@@ -108,7 +94,9 @@ def _weights(problem: Problem, config: Config, encoder: torch.nn.Module | None) 
 def _bytes(problem: Problem, config: Config, contexts: int, weights: int) -> float:
     states = problem.state_count or 0
     pairs = states * problem.action_count
-    observation = max(8, 4 * math.prod(observation_shape(problem, config)))
+    observation = observation_dtype(problem, config).itemsize * math.prod(
+        observation_shape(problem, config)
+    )
     size = config.buffer_size * (17 + 2 * observation) + pairs * (17 + 16 * contexts)
     if config.algorithm.learner == "network":
         size += 20 * (weights + states * config.hidden[0])

@@ -13,21 +13,22 @@ from torch import Tensor
 
 from madqn.core.config import Config
 from madqn.core.errors import InputError
+from madqn.core.memory import is_out_of_memory
 from madqn.core.trees import as_tensors, named_tensors
 from madqn.core.writing import replacing
 from madqn.deep.learner import NetworkLearner
 from madqn.problems import storage
-from madqn.training.judges import Measures
+from madqn.training.evaluation.measures import Measures
 from madqn.training.own import Own
 from madqn.training.presets import as_json
 from madqn.training.trainer import Trainer
 
-FORMAT = 2
-"""Format 2 only adds settings and tensors, so format 1 is read as it is."""
+FORMAT = 3
+"""Each format only adds settings and tensors."""
 FILE_NAME = "checkpoint.safetensors"
 
 _SIGNATURE = b'{"__metadata__":{"madqn":'
-_WHOLE_COLUMNS = ("seed", "step", "episode", "mb_updates")
+_WHOLE_COLUMNS = ("seed", "step", "episode", "mb_updates", "extra_steps", "cut_at")
 
 
 def save(trainer: Trainer, path: Path) -> None:
@@ -38,9 +39,18 @@ def save(trainer: Trainer, path: Path) -> None:
     tensors = _fixed_size(trainer, int(trainer.clocks[0].max())) | {
         "history": torch.tensor(table, dtype=torch.float64),
         "assists": torch.tensor(trainer.assists, dtype=torch.float64),
-        "played": torch.tensor([*itertools.chain(*trainer.played)], dtype=torch.int64),
-        "played_counts": torch.tensor([len(actions) for actions in trainer.played]),
+        "played": torch.tensor([*itertools.chain(*trainer.driver.played)], dtype=torch.int64),
+        "played_counts": torch.tensor([len(actions) for actions in trainer.driver.played]),
     }
+    driver, audit = trainer.driver, trainer.driver.audit
+    tensors["extra_steps"] = torch.tensor(driver.extra_steps)
+    for seed, statistics in enumerate(driver.statistics):
+        tensors |= {f"statistics.{seed}.{k}": torch.tensor(v) for k, v in statistics.items()}
+    if audit:
+        tensors |= {
+            "audit.counts": torch.tensor(audit.counts),
+            "audit.starts": torch.tensor(audit.starts),
+        }
     if trainer.config.encoder:
         tensors["encoder_probe"] = _encoder_probe(trainer)
     if trainer.assist:
@@ -52,6 +62,8 @@ def save(trainer: Trainer, path: Path) -> None:
         "problem": description,
         "columns": columns,
         "seconds": trainer.seconds,
+        "own_time_limit": trainer.own_time_limit,
+        "audit": audit and [audit.truncation, audit.objection, audit.objection_told],
     }
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     with replacing(path) as file:
@@ -106,8 +118,12 @@ class Checkpoint:
     def trainer(self, config: Config, own: Own) -> Trainer:
         """The saved trainer, going on under `config`. `own.env` may be the user's name for it."""
         try:
-            problem = storage.unpack(self.header["problem"], self.problem_arrays, config, own.env)
+            limit = self.header.get("own_time_limit", storage.UNKNOWN)
+            problem = storage.unpack(
+                self.header["problem"], self.problem_arrays, config, own.env, limit
+            )
             trainer = Trainer(problem, config, own)
+            trainer.own_time_limit = limit
             self._restore(trainer)
         except InputError:
             raise
@@ -118,6 +134,8 @@ class Checkpoint:
             ValueError,
             safetensors.SafetensorError,
         ) as error:
+            if is_out_of_memory(error):
+                raise
             raise self._damaged(error) from error
         return trainer
 
@@ -128,6 +146,9 @@ class Checkpoint:
             {name: read(name) for name in self._file.keys() if _of_encoder(name)}  # noqa: SIM118
         ):
             raise self._other_encoder(trainer)
+        if self.header["format"] < 3:
+            del tensors["ledger.reported_rewards"]
+            trainer.ledger.reported_rewards[:] = read("ledger.reported_earnings").numpy()
         for name, tensor in tensors.items():
             if (saved := read(name)).shape != tensor.shape:
                 raise ValueError(f"{name} has the shape {list(saved.shape)}")
@@ -137,11 +158,19 @@ class Checkpoint:
         _require_in_range(trainer)
         if trainer.assist:
             trainer.assist.restore(self._group("model."))
-        trainer.history, trainer.seconds = self.history, self.header["seconds"]
+        trainer.history[:], trainer.seconds = self.history, self.header["seconds"]
         trainer.assists = [tuple(pair) for pair in read("assists").tolist()]
-        trainer.played = [
-            part.tolist() for part in read("played").split(read("played_counts").tolist())
+        played = [part.tolist() for part in read("played").split(read("played_counts").tolist())]
+        statistics = [
+            {name: kept.numpy() for name, kept in self._group(f"statistics.{seed}.").items()}
+            for seed in range(len(played))
         ]
+        trainer.driver.restore(played, statistics)
+        if self.header["format"] >= 3:
+            trainer.driver.extra_steps[:] = read("extra_steps").numpy()
+            if audit := trainer.driver.audit:
+                audit.counts[:], audit.starts[:] = read("audit.counts"), read("audit.starts")
+                audit.truncation, audit.objection, audit.objection_told = self.header["audit"]
 
     def _group(self, prefix: str) -> dict[str, Tensor]:
         names = [name for name in self._file.keys() if name.startswith(prefix)]  # noqa: SIM118

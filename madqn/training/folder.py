@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ _RUN_FILES = (
     "events.out.tfevents*",
 )
 _MOST_TIME_SAVING = 0.1
+
+_log = logging.getLogger("madqn")
 
 
 def new_folder(name: str, parent: Path = Path("runs")) -> Path:
@@ -67,23 +70,35 @@ class Saver:
         self.save()
 
     def save_if_due(self) -> bool:
+        """A failure does not end training, which would lose the steps since the last save."""
         if due := time.monotonic() >= self._due_at:
-            self.save()
+            with sparing():
+                self.save()
         return due
 
     def save(self) -> None:
         began, trainer = time.monotonic(), self.trainer
+        self._due_at = began + trainer.config.checkpoint_every
         checkpoint.save(trainer, self.folder / checkpoint.FILE_NAME)
-        with _text_file(self.folder / "config.toml") as file:
+        with sparing(), _text_file(self.folder / "config.toml") as file:
             file.write(as_toml(trainer.config))
         names = ["seed", "step", "episode", *(name for row in trainer.history for name in row)]
         columns = [name for name in dict.fromkeys(names) if name != "seconds"]
-        with _text_file(self.folder / "metrics.csv") as file:
+        with sparing(), _text_file(self.folder / "metrics.csv") as file:
             writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
             writer.writeheader()
             writer.writerows(sorted(trainer.history, key=lambda row: (row["seed"], row["step"])))
         took = time.monotonic() - began
-        self._due_at = began + max(trainer.config.checkpoint_every, took / _MOST_TIME_SAVING)
+        self._due_at = max(self._due_at, began + took / _MOST_TIME_SAVING)
+
+
+@contextmanager
+def sparing() -> Iterator[None]:
+    """For a file that can be written again later. Windows locks one that Excel has open."""
+    try:
+        yield
+    except InputError as error:
+        _log.warning("%s", error)
 
 
 @contextmanager

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from gymnasium.vector import VectorEnv
 
 from madqn.core.config import LENGTHS, SCHEDULES, Config, overlaid
 from madqn.core.errors import InputError
+from madqn.core.problem import Problem
 from madqn.problems.adapter import pinned
 from madqn.problems.catalog import open_problem
 from madqn.training.checkpoint import Checkpoint
+from madqn.training.devices import gpu_fault
 from madqn.training.own import split_objects
 from madqn.training.presets import complete, read_settings
+from madqn.training.relevance import unread_settings
 from madqn.training.trainer import Trainer
 from madqn.training.updates import BUILT_IN_UPDATES
 
@@ -29,6 +31,7 @@ _log = logging.getLogger("madqn")
 def start(settings: Mapping[str, Any], config_file: Path | str | None = None) -> Trainer:
     """The settings in `Own` may be objects; all others are as in `Config`."""
     own, given = split_objects(settings)
+    typed = set(given)
     if config_file is not None:
         given = overlaid(read_settings(config_file), given)
     if own.env is None:
@@ -41,16 +44,25 @@ def start(settings: Mapping[str, Any], config_file: Path | str | None = None) ->
     problem = open_problem(
         given["env"] if own.env is None else own.env,
         given.get("env_kwargs", {}),
-        given.get("action_mask", False),
+        given.get("action_mask"),
     )
     if own.env is None:
         own = own._replace(env=given["env"])
     else:
         given["env"] = f"<{problem.name}>"
     config = complete(given, problem)
-    if not config.algorithm.assisted:
-        for name in settings.keys() & given.keys() & {*SCHEDULES, "k", "mb_update"}:
-            _log.warning("%s has no MBUpdate, so %s does nothing.", config.algo, name)
+    for name, reason in unread_settings(config, problem).items():
+        # A saved config.toml has every setting, so there only a changed one is worth a word.
+        if name in typed or (name in given and _is_changed(name, given, problem)):
+            _log.warning("%s has no effect: %s.", name, reason)
+    if "k" in typed and "mb_update" not in given and config.algorithm.assisted:
+        _log.info("k implies mb_update=sweeps, with the paper's ordinary TD updates.")
+    if typed & {*SCHEDULES} and config.algorithm.assisted:
+        _log.info(
+            "A schedule implies the paper's ordinary TD updates; exploration=%s, anchor=%s.",
+            config.exploration,
+            config.anchor,
+        )
     return Trainer(problem, config, own)
 
 
@@ -72,6 +84,9 @@ def reopen(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Trainer:
     if "encoder" in saved:
         _require_given("encoder", checkpoint.config, settings)
         saved["encoder"] = given["encoder"]  # Any name will do for the same module.
+    if saved["mb_update"].startswith("<") and "mb_update" in given:
+        # Formats 1 and 2 kept an object of ours by the name of its class.
+        saved |= {name: given[name] for name in given.keys() & {"mb_update", "k", "tolerance"}}
     if given.get("env", "").endswith(f":{saved['env']}"):  # The module that registers it.
         own = own._replace(env=given.pop("env"))
     for name in given.keys() - _FREE_ON_RESUME:
@@ -80,11 +95,16 @@ def reopen(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Trainer:
                 f"The run has {name}={saved.get(name)!r}, which cannot change. "
                 f"These can: {', '.join(sorted(_FREE_ON_RESUME))}."
             )
-    if saved["device"] == "cuda" and not torch.cuda.is_available():
+    if (saved | given)["device"] == "cuda" and "device" not in given and gpu_fault():
         saved["device"] = "cpu"
     if own.env is None:
         own = own._replace(env=given.get("env"))
     return checkpoint.trainer(Config(**overlaid(saved, given)), own)
+
+
+def _is_changed(name: str, given: Mapping[str, Any], problem: Problem) -> bool:
+    others = {other: value for other, value in given.items() if other != name}
+    return given[name] != getattr(complete(others, problem), name)
 
 
 def _require_given(setting: str, saved: Config, settings: Mapping[str, Any]) -> None:

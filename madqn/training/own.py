@@ -9,7 +9,20 @@ import torch
 
 from madqn.core.config import checked
 from madqn.core.errors import InputError
-from madqn.planning.mbupdate import MBUpdate
+from madqn.planning.arm_solving import SolveArms
+from madqn.planning.mbupdate import MBUpdate, Sweeps
+from madqn.planning.pooling import Pooled
+from madqn.planning.prioritised import PrioritisedSweeping
+from madqn.planning.solving import Solve
+
+_BUILT_IN: dict[type, str] = {
+    Pooled: "pooled",
+    Solve: "solve",
+    SolveArms: "solve",
+    Sweeps: "sweeps",
+    PrioritisedSweeping: "prioritised",
+}
+"""An object of ours is the same as its name and its fields, so it can be stored as those."""
 
 
 class Own(NamedTuple):
@@ -26,6 +39,8 @@ def split_objects(settings: Mapping[str, Any]) -> tuple[Own, dict[str, Any]]:
     named = dict(settings)
     if isinstance(named.get("env"), Path):
         named["env"] = str(named["env"])
+    if (name := _BUILT_IN.get(type(named.get("mb_update")))) is not None:
+        named |= {"mb_update": name} | vars(named["mb_update"])
     own = Own(
         *(
             None if isinstance(named.get(name), str) else named.pop(name, None)

@@ -1,8 +1,10 @@
 """A trained policy as a plain torch module, for deployment."""
 
 import math
+from functools import reduce
 
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from madqn.core.errors import InputError
@@ -10,7 +12,6 @@ from madqn.core.learner import Learner
 from madqn.core.spaces import Codec
 from madqn.deep.learner import NetworkLearner
 from madqn.deep.moments import Moments
-from madqn.training.judges import all_q_values
 
 
 class GreedyPolicy(nn.Module):
@@ -27,29 +28,51 @@ class GreedyPolicy(nn.Module):
     def __init__(self, q_values: nn.Module, actions: Codec) -> None:
         super().__init__()
         self.q_values, self.shape = q_values, actions.space.shape
+        self.dimensions = [size for _, size in actions.ranges]
         _register_digits(self, actions)
 
     def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        if action_mask is not None:
+            action_mask = self._over_all_actions(torch.as_tensor(action_mask))
         q = self.q_values(torch.as_tensor(observation), action_mask)
         if action_mask is not None:
             q = q.masked_fill(action_mask == 0, -torch.inf)
         digits = self.lows + q.argmax(1, keepdim=True) // self.strides % self.sizes
         return digits if self.shape is None else digits.view(-1, *self.shape)
 
+    def _over_all_actions(self, mask: Tensor) -> Tensor:
+        """As `legal_actions`, for a batch."""
+        mask = torch.atleast_2d(mask).flatten(1) != 0
+        if mask.shape[1] != sum(self.dimensions):
+            return _batch(mask, (math.prod(self.dimensions),), "action mask")
+        return reduce(
+            lambda legal, part: (legal[:, :, None] & part[:, None]).flatten(1),
+            mask.split(self.dimensions, 1),
+        )
+
 
 class TableValues(nn.Module):
     table: Tensor
     lows: Tensor
+    sizes: Tensor
     strides: Tensor
 
     def __init__(self, table: Tensor, observations: Codec) -> None:
         super().__init__()
         self.register_buffer("table", table)
         _register_digits(self, observations)
+        shape = observations.space.shape
+        self.shape = (len(self.lows),) if shape is None else shape
 
     def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
-        digits = observation.long().reshape(-1, len(self.lows)) - self.lows
-        return self.table.index_select(0, (digits * self.strides).sum(1))
+        digits = _batch(observation, self.shape).reshape(-1, len(self.lows)) - self.lows
+        valid = ((digits >= 0) & (digits < self.sizes) & (digits % 1 == 0)).all()
+        message = "The observations must be whole numbers within their space."
+        if torch.compiler.is_exporting():
+            torch._assert_async(valid, message)
+        elif not valid:
+            raise InputError(message)
+        return self.table.index_select(0, (digits.long() * self.strides).sum(1))
 
 
 class NetworkValues(nn.Module):
@@ -60,7 +83,8 @@ class NetworkValues(nn.Module):
         super().__init__()
         state, encoder, codec = learner.state, learner.setup.encoder, learner.problem.observations
         self.encoder = encoder.of_seed(state.online.encoder, seed) if encoder else nn.Identity()
-        self.shape = encoder.shape if encoder else (codec.width,)
+        self.shape = codec.space.shape if isinstance(codec.space, spaces.Box) else (codec.width,)
+        self.dtype = state.experience.walk.observation.dtype
         self.sees_mask = learner.config.action_mask and not encoder
         for name, kept in zip(Moments._fields, state.moments or (None, None), strict=True):
             self.register_buffer(name, None if kept is None else kept[seed].clone())
@@ -75,11 +99,11 @@ class NetworkValues(nn.Module):
         self.scale, self.shift = (float(part[seed]) for part in state.units)
 
     def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
-        features = self.encoder(observation.float().reshape(-1, *self.shape)).flatten(1)
+        features = self.encoder(_batch(observation, self.shape).to(self.dtype)).flatten(1)
         if self.sees_mask:
             if action_mask is None:
                 raise InputError("This run was trained with action masks; pass action_mask.")
-            features = torch.cat([features, (action_mask != 0).float()], 1)
+            features = torch.cat([features, (action_mask != 0).to(self.dtype)], 1)
         if self.mean is not None:
             features = Moments(self.mean, self.variance).standardised(features)
         return self.shift + self.scale * self.layers(features).double()
@@ -92,12 +116,21 @@ def greedy_policy(learner: Learner, seed: int) -> GreedyPolicy:
         raise InputError("A policy module is for one MDP. For arms, use act or indices.")
     values: nn.Module
     if atlas:
-        table = torch.from_numpy(all_q_values(learner)[seed, 0])
+        table = torch.from_numpy(learner.all_q_values()[seed, 0])
         values = TableValues(table.where(atlas.legal[seed].cpu(), -torch.inf), problem.observations)
     else:
         assert isinstance(learner, NetworkLearner)
         values = NetworkValues(learner, seed)
     return GreedyPolicy(values, problem.actions).cpu().eval().requires_grad_(False)
+
+
+def _batch(given: Tensor, shape: tuple[int, ...], what: str = "observation") -> Tensor:
+    """[batch, *shape], from that, from flat rows, or from one alone."""
+    if given.shape != shape and given.shape[1:] not in (shape, (math.prod(shape),)):
+        raise InputError(
+            f"Each {what} must have the shape {list(shape)}, but the batch has {list(given.shape)}."
+        )
+    return given.reshape(-1, *shape)
 
 
 def _register_digits(module: nn.Module, codec: Codec) -> None:

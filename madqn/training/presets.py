@@ -11,21 +11,30 @@ from typing import Any
 import tomli_w
 
 from madqn.core.algorithms import ALGORITHMS, Algorithm
-from madqn.core.config import SCHEDULES, SOLVERS, WIDEST_MODEL, Config, checked, overlaid
+from madqn.core.config import (
+    SCHEDULES,
+    SOLVERS,
+    USUAL_EPISODES,
+    WIDEST_MODEL,
+    Config,
+    checked,
+    overlaid,
+)
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
 from madqn.core.validation import listed, respelt
+from madqn.planning import policies
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 """Inside the package in a wheel, beside it in a checkout."""
 
+_EPSILONS = {"epsilon", "epsilon_start", "epsilon_end", "epsilon_steps"}
 _ROWS_A_RUN = 50
 _ROWS_PLAYED = 10
 """With vectors, each row costs whole episodes of asking a network."""
 _OUTCOMES_MEASURED_A_RUN = 2e7
 """An exact measurement reads the whole model, so a large one gets fewer rows."""
-_STEPS_AN_EPISODE = 50
 
 
 def read_toml(path: Path | str) -> dict[str, Any]:
@@ -76,19 +85,24 @@ def complete(given: Mapping[str, Any], problem: Problem) -> Config:
         "scheduled": scheduled,
         "planned": algorithm.assisted and not scheduled and update in SOLVERS,
     }
-    settings: dict[str, Any] = {"algo": algo, "gamma": problem.gamma}
-    if problem.arms.coupling == "none":
-        settings["time_limit"] = problem.time_limit or DEFAULT_TIME_LIMIT
+    settings: dict[str, Any] = {
+        "algo": algo,
+        "gamma": problem.gamma,
+        "time_limit": _time_limit(problem),
+        "action_mask": problem.masked,
+        "eval_episodes": USUAL_EPISODES if problem.stock or not problem.make_env else None,
+    }
     for layer in _default_layers():
         wanted = layer.get("when", {})
         if all(traits[name] in listed(values) for name, values in wanted.items()):
             settings = overlaid(settings, {name: layer[name] for name in layer.keys() - {"when"}})
     settings["mb_update"] = update
-    if given.keys() & {"epsilon", "epsilon_start", "epsilon_end", "epsilon_steps"}:
+    usual = Config(**settings)
+    if any(given[name] != getattr(usual, name) for name in given.keys() & _EPSILONS):
         settings["exploration"] = "epsilon"
         settings.pop("epsilon", None)
     settings = overlaid(settings, given)
-    length = settings.get("steps") or settings["episodes"] * _STEPS_AN_EPISODE
+    length = Config(**settings).likely_steps
     size = len(problem.outcomes.reward) if problem.outcomes else 1
     rows = min(
         max(_OUTCOMES_MEASURED_A_RUN / size, 2),
@@ -103,6 +117,16 @@ def complete(given: Mapping[str, Any], problem: Problem) -> Config:
 @cache
 def _default_layers() -> list[dict[str, Any]]:
     return read_toml(PRESETS / "defaults.toml")["layer"]
+
+
+def _time_limit(problem: Problem) -> int | None:
+    """An environment ends its own episodes. A model is restarted, once all of it could be seen."""
+    if problem.time_limit or problem.make_env or not (problem.episodic and problem.outcomes):
+        return problem.time_limit
+    outcomes = problem.outcomes
+    if 10 * outcomes.states <= DEFAULT_TIME_LIMIT:
+        return DEFAULT_TIME_LIMIT
+    return max(DEFAULT_TIME_LIMIT, 10 * policies.depth(outcomes))
 
 
 def _round_down(number: float) -> int:

@@ -1,20 +1,22 @@
 """A trained run, as Python users hold it."""
 
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from madqn.core.config import Config
+from madqn.core.config import Config, checked
 from madqn.core.errors import InputError
+from madqn.core.problem import Problem
 from madqn.planning.choices import top_arms
 from madqn.planning.deciding import budget_of
 from madqn.planning.dual import decide
-from madqn.problems.stepper import legal_actions
+from madqn.problems.catalog import open_problem
+from madqn.problems.masks import find_mask, legal_actions
 from madqn.training.assembly import tuned_torch
-from madqn.training.judges import Measures, all_q_values
+from madqn.training.evaluation.measures import Measures
 from madqn.training.policy import GreedyPolicy, greedy_policy
 from madqn.training.trainer import Trainer
 
@@ -50,7 +52,7 @@ class Run:
         learner = self.trainer.learner
         with tuned_torch():
             if observations is None:
-                q = all_q_values(learner)
+                q = learner.all_q_values()
             else:
                 q = self._q_at(observations, np.ones(learner.problem.action_count))
         return q[:, 0] if learner.pricing.rule == "none" else q
@@ -61,19 +63,41 @@ class Run:
             raise InputError(f"{self.config.algo} learns no indices.")
         return self.trainer.learner.pricing.indices(self.config.discount).numpy(force=True)
 
-    def evaluate(self) -> Measures:
-        """Each measure as a list over the seeds, and the problem's constants."""
+    @property
+    def extra_steps(self) -> list[int]:
+        """For each seed, the calls of an environment's `step` to evaluate, and to resume."""
+        return self.trainer.driver.extra_steps.tolist()
+
+    def evaluate(self, episodes: int | None = None, env: Any = None) -> Measures:
+        """Each measure as a list over the seeds, and the problem's constants.
+
+        With no true model it plays `episodes` for each seed: by default ten times `eval_episodes`,
+        or 100. `env` is any other with the same spaces.
+        """
         trainer = self.trainer
+        if episodes is not None:
+            episodes = checked({"eval_episodes": episodes})["eval_episodes"]
+        trainer.stop.clear()
         with tuned_torch():
-            judged = trainer.measure(list(range(self.config.seeds)), final=True)
-        steps, episodes = trainer.clocks
+            if env is None:
+                found = trainer.evaluation.now(episodes)
+                constants = trainer.evaluation.constants
+            else:
+                found, constants = trainer.evaluation.elsewhere(self._other(env), episodes)
+        steps, finished = trainer.clocks
         counts = {"seeds": list(self.config.seed_range), "steps": steps.tolist()}
-        if trainer.problem.time_limit:
-            counts["episodes"] = episodes.tolist()
+        if trainer.problem.episodic:
+            counts["episodes"] = finished.tolist()
         counts["mb_updates"] = trainer.ledger.mb_updates.tolist()
-        names = dict.fromkeys(name for measures in judged for name in measures)
-        by_seed = {name: [measures.get(name) for measures in judged] for name in names}
-        return counts | by_seed | trainer.judge.constants
+        names = dict.fromkeys(name for measures in found for name in measures)
+        return counts | {name: [own.get(name) for own in found] for name in names} | constants
+
+    def _other(self, env: Any) -> Problem:
+        own = self.trainer.problem
+        other = open_problem(str(env) if isinstance(env, Path) else env, {}, own.masked)
+        if not (other.has_spaces_of(own) and other.arms.coupling == own.arms.coupling):
+            raise InputError(f"{other.name} does not have the spaces of {own.name}.")
+        return replace(other, time_limit=other.time_limit or own.time_limit)
 
     def act(self, observation: Any, seed: int | None = None, action_mask: Any = None) -> Any:
         """The greedy action of one seed (by default the first), as the environment takes it.
@@ -84,10 +108,14 @@ class Run:
         position = self._position(seed)
         if problem.arms.coupling != "none":
             return self._act_on_arms(observation, position)
+        if action_mask is None and problem.masked:
+            action_mask = find_mask(None, observation, None)
         if action_mask is not None:
-            legal = legal_actions(action_mask, problem)
+            legal = legal_actions(action_mask, problem.actions)
         elif atlas:
-            legal = atlas.legal[position, self._encoded(observation)].numpy(force=True)
+            legal = atlas.legal[position, problem.observations.encode(observation)].numpy(
+                force=True
+            )
         elif self.config.action_mask:
             raise InputError("This run was trained with action masks; pass action_mask.")
         else:
@@ -105,7 +133,7 @@ class Run:
         from madqn.training.video import film  # imageio is optional
 
         with tuned_torch():
-            film(self.trainer, partial(self.act, seed=seed), Path(path))
+            film(self.trainer, self.act, self._position(seed), Path(path))
 
     def _act_on_arms(self, observation: Any, position: int) -> np.ndarray:
         learner, arms = self.trainer.learner, self.trainer.problem.arms
@@ -124,7 +152,7 @@ class Run:
             top_arms(self.indices()[position], states, int(arms.budget), 0, actions)
         else:
             prices, *terms, add_back = budget_of(learner.problem, self.config, learner.pricing)
-            q = np.ascontiguousarray(all_q_values(learner)[position])
+            q = np.ascontiguousarray(learner.all_q_values()[position])
             decide(q, prices[position], states, *terms, self.config.discount, add_back, actions)
         return actions
 
@@ -134,23 +162,11 @@ class Run:
             raise InputError(f"This run has the seeds {seeds[0]} to {seeds[-1]}, not {seed}.")
         return 0 if seed is None else seeds.index(seed)
 
-    def _encoded(self, observation: Any) -> Any:
-        codec = self.trainer.problem.observations
-        try:
-            encoded = codec.encode(observation)
-        except (LookupError, TypeError, ValueError):
-            encoded = None
-        if encoded is None or not (
-            codec.count or np.isfinite(encoded).sum() == len(encoded) == codec.width
-        ):
-            raise InputError(f"The observation {observation!r} is not in {codec.space}.")
-        return encoded
-
     def _q_at(self, observations: Any, legal: np.ndarray) -> np.ndarray:
         learner = self.trainer.learner
-        encoded = [self._encoded(each) for each in observations]
+        encoded = [learner.problem.observations.encode(each) for each in observations]
         if not learner.problem.state_count:
             mask = legal if self.config.action_mask else legal[:0]
-            encoded = [np.append(each, mask).astype(np.float32) for each in encoded]
-        inputs = torch.as_tensor(np.array(encoded), device=learner.device)
+            encoded = [np.append(each, mask) for each in encoded]
+        inputs = torch.tensor(np.array(encoded)).to(learner.experience.walk.observation)
         return learner.q_values(inputs).numpy(force=True)

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from madqn.core.config import Config
-from madqn.core.errors import InputError
+from madqn.core.errors import Diverged
 from madqn.core.learner import NEVER, replay_shape
 from madqn.core.problem import Problem
 from madqn.core.trees import as_arrays
@@ -19,15 +21,15 @@ from madqn.training import schedule
 from madqn.training.assembly import make_assist, make_learner
 from madqn.training.counted_assist import CountedAssist
 from madqn.training.driver import Driver
-from madqn.training.judges import ExactJudge, Judge, Measures
+from madqn.training.evaluation.evaluation import Evaluation
+from madqn.training.evaluation.measures import Measures
+from madqn.training.evaluation.sampled import Stopped
 from madqn.training.own import Own
-from madqn.training.sampled_judge import SampledJudge
 from madqn.training.updates import named_update, with_four_arguments
 from madqn.training.vector_assist import VectorAssist
 
 _SECONDS_A_CHUNK = 0.25
 """How long the learner runs before Python looks again. Chunks do not change what is learned."""
-_MOST_INDEX_COLUMNS = 12
 _NOTHING_OWN = Own()
 
 
@@ -40,6 +42,8 @@ class Ledger(NamedTuple):
     reported_step: np.ndarray
     reported_episode: np.ndarray
     reported_earnings: np.ndarray
+    """The returns of the episodes up to the last row, and then all rewards up to it."""
+    reported_rewards: np.ndarray
 
 
 class Snapshot(NamedTuple):
@@ -54,29 +58,27 @@ class Snapshot(NamedTuple):
 
 class Trainer:
     def __init__(self, problem: Problem, config: Config, own: Own = _NOTHING_OWN) -> None:
-        self.problem = replace(problem, time_limit=config.time_limit)
-        self.config, self.own = config, own
+        self.problem = replace(
+            problem, time_limit=config.time_limit, masked=bool(config.action_mask)
+        )
+        self.own_time_limit, self.own = problem.time_limit, own
         self.learner = make_learner(self.problem, config, own)
+        self.config = self.learner.config
         self.assist = make_assist(self.learner)
-        kinds = (bool, np.int64, np.int64, np.int64, np.float64)
+        kinds = (bool, np.int64, np.int64, np.int64, np.float64, np.float64)
         self.ledger = Ledger(*(np.zeros(config.seeds, kind) for kind in kinds))
         self.history: list[Measures] = []
         self.assists: list[tuple[float, float]] = []
         """For each MBUpdate, the mean step of its seeds and how far it moved their Q."""
         self.seconds = 0.0
         """Spent on learning, compiling included and evaluating not."""
-        self.played: list[list[int]] = [[] for _ in config.seed_range]
-        """Where Python steps the environments, the actions of each unfinished episode."""
+        self.stop = Event()
+        """Once set, training ends within one step of an environment."""
+        self.driver = Driver(self.learner)
+        self.evaluation = Evaluation(self.learner, self.driver, self.history, self.stop)
         self._chunk = 1
-        self._final: dict[tuple[int, int], Measures] = {}
-
-    @cached_property
-    def judge(self) -> Judge:
-        if self.problem.arms.coupling != "none":
-            from madqn.training.arms_judge import ArmsJudge  # SciPy is slow to import
-
-            return ArmsJudge(self.learner)
-        return ExactJudge(self.learner) if self.problem.outcomes else SampledJudge(self.learner)
+        self.unannounced: list[Measures] = []
+        """The rows that await their evaluation, and have been in no snapshot yet."""
 
     @cached_property
     def update(self) -> MBUpdate:
@@ -95,29 +97,21 @@ class Trainer:
 
         Every seed is at a stop, so advancing only loads the kernels, off the clock.
         """
+        if self.problem.make_env and not self._finished().all():
+            self.driver.prepare()
+        self.learner.experience.walk.until_step.zero_()
         self._move()
-        _ = self.judge.constants, self.assist and self.update
-
-    def measure(self, seeds: list[int], final: bool) -> list[Measures]:
-        """Final measures take long, so those of the last row serve again while the step stands."""
-        if not final:
-            return self.judge(seeds, final)
-        keys = [(seed, int(self.learner.experience.walk.step[seed])) for seed in seeds]
-        if missing := [key for key in keys if key not in self._final]:
-            self._final.update(
-                zip(missing, self.judge([seed for seed, _ in missing], final), strict=True)
-            )
-        return [self._final[key] for key in keys]
+        _ = self.evaluation.constants, self.assist and self.update
 
     def snapshots(self) -> Iterator[Snapshot]:
-        """Train to the length in the config."""
+        """Train to the length in the config, or until asked to stop."""
         due = self.ledger.due
-        while True:
+        while not self.stop.is_set():
             began = time.perf_counter()
             if not (due | self._finished()).all():
                 self._advance()
             # Seeds reach an episode at different steps. They wait, to share one MBUpdate.
-            if due.any() and (due | self._finished()).all():
+            if due.any() and (due | self._finished()).all() and not self.stop.is_set():
                 self._assist()
             self.seconds += time.perf_counter() - began
             finished = self._finished() & ~due
@@ -145,39 +139,39 @@ class Trainer:
         until_step = np.minimum.reduce([assist_step, outlook_step, next_row, steps + self._chunk])
         until_step = until_step.clip(max=config.steps or NEVER) * ~due
         walk.until_step.copy_(torch.from_numpy(until_step))
-        walk.until_episode.copy_(
-            torch.from_numpy(assist_episode.clip(max=config.episodes or NEVER))
-        )
-
+        until_episode = assist_episode.clip(max=config.episodes or NEVER)
+        if self.evaluation.is_waiting:
+            until_episode = episodes + 1
+        walk.until_episode.copy_(torch.from_numpy(until_episode))
         self.learner.expect(self._steps_to_come(steps, episodes))
-        began = time.perf_counter()
-        self._move()
-        steps_now, episodes_now = self.clocks
-        self._pace(int((steps_now - steps).max()), time.perf_counter() - began)
 
-        if not (sound := walk.loss.isfinite()).all():
-            seed = int(sound.int().argmin())
-            raise InputError(
-                f"Seed {config.seed + seed} diverged by step {steps_now[seed]:,}: its values are "
-                "no longer finite. Lower the learning rate."
-            )
-        if isinstance(self.assist, CountedAssist):
-            self.assist.count()
-            if (stale := steps_now == outlook_step).any():
-                self.assist.guide(torch.tensor(stale, device=self.learner.device))
-        arrived = (steps_now == assist_step) | (episodes_now == assist_episode)
-        due |= arrived & (steps_now >= config.assist_from)
+        began = time.perf_counter()
+        try:
+            self._move()
+        finally:  # If an environment fails, the steps before it count as any others do.
+            steps_now, episodes_now = self.clocks
+            self._pace(int((steps_now - steps).max()), time.perf_counter() - began)
+            self._require_finite(steps_now)
+            if isinstance(self.assist, CountedAssist):
+                self.assist.count()
+                if (stale := steps_now == outlook_step).any():
+                    self.assist.guide(torch.tensor(stale, device=self.learner.device))
+            arrived = (steps_now == assist_step) | (episodes_now == assist_episode)
+            due |= arrived & (steps_now >= config.assist_from)
 
     def _move(self) -> None:
         if self.problem.make_env is None:
             self.learner.simulate()
         else:
-            self._driver.advance()
-            self.played = [member.actions for member in self._driver.stepper.members]
+            self.driver.advance(self.stop)
 
-    @cached_property
-    def _driver(self) -> Driver:
-        return Driver(self.learner, self.played)
+    def _require_finite(self, steps: np.ndarray) -> None:
+        if not (sound := self.learner.experience.walk.loss.isfinite()).all():
+            seed = int(sound.int().argmin())
+            raise Diverged(
+                f"Seed {self.config.seed + seed} diverged by step {steps[seed]:,}: its values are "
+                "no longer finite. Lower the learning rate."
+            )
 
     def _pace(self, steps: int, seconds: float) -> None:
         """The model must count a transition before the replay ring overwrites it."""
@@ -202,30 +196,34 @@ class Trainer:
     def _report(self, finished: np.ndarray) -> list[Measures]:
         steps, ledger = self.clocks[0], self.ledger
         fresh = (steps > ledger.reported_step) & ~ledger.due
-        rows: list[Measures] = []
         for final, wanted in (
             (False, ~finished & (steps % self.config.eval_every == 0)),
             (True, finished),
         ):
-            if seeds := np.flatnonzero(fresh & wanted).tolist():
-                judged = zip(seeds, self.measure(seeds, final), strict=True)
-                rows += [self._since_last_row(seed, measures) for seed, measures in judged]
-        self.history += rows
+            if rows := [
+                self._since_last_row(seed) for seed in np.flatnonzero(fresh & wanted).tolist()
+            ]:
+                self.history += rows
+                self.unannounced += rows
+                self.evaluation.request(rows, final)
+        with suppress(Stopped):
+            self.evaluation.catch_up(bool(finished.all()))
+        if self.evaluation.is_waiting:
+            return []
+        rows, self.unannounced = self.unannounced, []
         return rows
 
-    def _since_last_row(self, seed: int, measures: Measures) -> Measures:
+    def _since_last_row(self, seed: int) -> Measures:
         walk, _, _, atlas = self.learner.experience
         ledger, step, episode = self.ledger, int(walk.step[seed]), int(walk.episode[seed])
-        row: Measures = {"seed": self.config.seed + seed, "step": step, "episode": episode}
-        row |= _columns(measures)
-        if self.problem.time_limit:
-            name, earned = "train_return", float(walk.earned[seed])
-            count = episode - ledger.reported_episode[seed]
-        else:
-            name, earned = "train_reward", float(walk.episode_return[seed])
+        row: Measures = {"seed": self.config.seed + int(seed), "step": step, "episode": episode}
+        earned = float(walk.earned[seed])
+        rewards = earned + float(walk.episode_return[seed])
+        if count := episode - ledger.reported_episode[seed]:
+            row["train_return"] = float((earned - ledger.reported_earnings[seed]) / count)
+        if not self.problem.time_limit:
             count = step - ledger.reported_step[seed]
-        if count:
-            row[name] = float((earned - ledger.reported_earnings[seed]) / count)
+            row["train_reward"] = float((rewards - ledger.reported_rewards[seed]) / count)
         if walk.updates[seed]:
             row["loss"] = float(walk.loss[seed] / walk.updates[seed])
         if atlas:
@@ -234,21 +232,14 @@ class Trainer:
             row["trust"] = float(self.assist.trust[seed])
         walk.loss[seed] = walk.updates[seed] = 0
         ledger.reported_step[seed], ledger.reported_episode[seed] = step, episode
-        ledger.reported_earnings[seed] = earned
+        ledger.reported_earnings[seed], ledger.reported_rewards[seed] = earned, rewards
+        if self.problem.make_env:
+            row["extra_steps"] = int(self.driver.extra_steps[seed])
         return row | {"mb_updates": int(ledger.mb_updates[seed]), "seconds": self.seconds}
 
-    @cached_property
+    @property
     def _reachable_pairs(self) -> int:
-        if outcomes := self.problem.outcomes:
+        if (outcomes := self.problem.outcomes) and self.evaluation.is_exact:
             learned = slice(int(self.problem.arms.coupling == "rested"), None)
             return int(outcomes.legal[outcomes.live, learned].sum())
         return (self.problem.state_count or 0) * self.problem.action_count
-
-
-def _columns(measures: Measures) -> Measures:
-    """The single numbers, and the indices of a few states that are spread over their range."""
-    columns = {name: value for name, value in measures.items() if not isinstance(value, list)}
-    if indices := measures.get("indices"):
-        states = np.linspace(0, len(indices) - 1, min(len(indices), _MOST_INDEX_COLUMNS))
-        columns |= {f"index_{state}": indices[state] for state in states.round().astype(int)}
-    return columns

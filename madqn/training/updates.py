@@ -30,9 +30,9 @@ def named_update(config: Config) -> MBUpdate:
         case "pooled":
             return Pooled(config.tolerance)
         case "sweeps":
-            return Sweeps(config.k)
+            return Sweeps(config.k or Sweeps.k)
         case "prioritised":
-            return PrioritisedSweeping(config.k)
+            return PrioritisedSweeping(config.k or PrioritisedSweeping.k)
     found = imported("mb_update", config.mb_update, f"{', '.join(BUILT_IN_UPDATES)} or module:name")
     return found() if isinstance(found, type) else found
 

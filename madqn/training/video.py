@@ -13,15 +13,20 @@ from madqn.core.writing import replacing
 from madqn.problems import adapter
 from madqn.problems.builtin import BUILDERS
 from madqn.problems.catalog import is_file
+from madqn.problems.masks import find_mask
+from madqn.problems.normalisers import frozen
+from madqn.problems.stepped import checked_reset
 from madqn.problems.storage import trusted_env
 from madqn.training.trainer import Trainer
 
+_LONGEST_FILM = 10_000
 _ENDINGS = (".mp4", ".gif")
 _NEEDS_PICTURES = 'To be filmed, the environment must be made with render_mode="rgb_array".'
 _INSTALL = 'A video needs the extra "video", as in pip install ".[video]"'
 
 
-def film(trainer: Trainer, act: Callable[..., Any], path: Path) -> None:
+def film(trainer: Trainer, act: Callable[..., Any], seed: int, path: Path) -> None:
+    """`seed` is a position among the run's."""
     if path.suffix.lower() not in _ENDINGS:
         raise InputError(f"{path} must end in {' or '.join(_ENDINGS)}.")
     if not path.parent.is_dir():
@@ -35,7 +40,7 @@ def film(trainer: Trainer, act: Callable[..., Any], path: Path) -> None:
             if path.suffix.lower() == ".mp4":
                 options = {"fps": rate, "macro_block_size": 2}
             with replacing(path) as file, imageio.get_writer(file, mode="I", **options) as writer:
-                for frame in _frames(trainer, env, act):
+                for frame in _frames(trainer, env, act, seed):
                     writer.append_data(frame)
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         raise InputError(f"{_INSTALL}: {error}") from None
@@ -62,12 +67,16 @@ def _rendering(trainer: Trainer) -> gymnasium.Env:
     return env
 
 
-def _frames(trainer: Trainer, env: gymnasium.Env, act: Callable[..., Any]) -> Iterator[np.ndarray]:
-    observation, info = env.reset(seed=0)
-    yield np.asarray(env.render())
-    for _ in range(trainer.config.time_limit or 0):
-        mask = info["action_mask"] if trainer.config.action_mask else None
-        observation, _, terminated, truncated, info = env.step(act(observation, action_mask=mask))
+def _frames(
+    trainer: Trainer, env: gymnasium.Env, act: Callable[..., Any], seed: int
+) -> Iterator[np.ndarray]:
+    with frozen(env, trainer.driver.statistics[seed]):
+        observation, info = checked_reset(env, seed=0)
         yield np.asarray(env.render())
-        if terminated or truncated:
-            return
+        for _ in range(trainer.config.time_limit or _LONGEST_FILM):
+            mask = find_mask(env, observation, info) if trainer.problem.masked else None
+            action = act(observation, trainer.config.seed + seed, mask)
+            observation, _, terminated, truncated, info = env.step(action)
+            yield np.asarray(env.render())
+            if terminated or truncated:
+                return

@@ -6,15 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from madqn.core.learner import Learner
+from madqn.core.problem import Problem
 from madqn.planning.arms_oracle import ArmsOracle, PolicyValues
 from madqn.planning.rollouts import Effort
-from madqn.training.judges import Measures, all_q_values, share_of_gap
+from madqn.training.evaluation.measures import Measures, share_of_gap
 
 
-class ArmsJudge:
-    def __init__(self, learner: Learner) -> None:
+class ArmsEvaluator:
+    def __init__(self, learner: Learner, problem: Problem) -> None:
         self.learner = learner
-        self.oracle = ArmsOracle(learner.problem, learner.config.discount)
+        self.oracle = ArmsOracle(problem, learner.config.discount)
 
     @cached_property
     def constants(self) -> Measures:
@@ -44,7 +45,7 @@ class ArmsJudge:
     def _of_knapsack(self, seeds: list[int], effort: Effort) -> list[Measures]:
         learner = self.learner
         q, prices = (
-            all_q_values(learner)[seeds],
+            learner.all_q_values()[seeds],
             learner.pricing.prices.numpy(force=True)[seeds, :, 0],
         )
         found = self.oracle.knapsack_policy_value(q, prices, learner.config.add_back, effort)

@@ -1,0 +1,1 @@
+"""Measuring a learner. Only evaluators look at the true model."""

@@ -1,0 +1,132 @@
+"""Measuring a policy by playing, where there is no true model."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from madqn.core import streams
+from madqn.core.learner import Learner, observation_shape
+from madqn.core.problem import Problem
+from madqn.problems.normalisers import Statistics, frozen
+from madqn.problems.stepped import SteppedEnv
+from madqn.training.evaluation.measures import (
+    EVALUATION_STREAM,
+    Measures,
+    cuts,
+    of_cut,
+    with_interval,
+)
+
+_LANES = 10
+_MOST_ENVIRONMENTS = 1_000
+_EPISODES_A_CUT = 10
+"""An episode that had to be cut counts for this many, since it is so long."""
+
+
+class Stopped(Exception):
+    """An evaluation was given up, because training was asked to stop."""
+
+
+class Policies(NamedTuple):
+    """The greedy policy of every seed at one moment, to be evaluated then or later."""
+
+    values: Callable[[np.ndarray], np.ndarray]
+    """From observations [seeds, lanes] to their Q."""
+    statistics: Sequence[Statistics]
+    cuts: Sequence[int]
+
+    @classmethod
+    def of(cls, learner: Learner, statistics: Sequence[Statistics]) -> "Policies":
+        return cls(learner.frozen_values(), statistics, cuts(learner))
+
+
+@dataclass
+class _Episode:
+    rewards: list[float] = field(default_factory=list)
+    success: Any = None
+    cut: bool = False
+
+
+class SampledEvaluator:
+    """Plays greedy episodes in environments of its own, with the same seeds every time."""
+
+    def __init__(self, learner: Learner, problem: Problem, stop: Event) -> None:
+        self.problem, self.config, self.stop = problem, learner.config, stop
+        self.steps = np.zeros(self.config.seeds, np.int64)
+        """The calls of `step` that it has made for each seed."""
+        self._idle: list[SteppedEnv] = []
+
+    def __call__(self, policies: Policies, seeds: Sequence[int], episodes: int) -> list[Measures]:
+        # A network is asked about many environments at once; a table needs only one.
+        alone = self.problem.state_count or may_share_state(self.problem, self.config.seeds)
+        lanes = 1 if alone else min(_LANES, episodes)
+        together = 1 if alone else _MOST_ENVIRONMENTS // lanes
+        played: dict[int, list[_Episode]] = {seed: [] for seed in seeds}
+        for at, first in itertools.product(
+            range(0, len(seeds), together), range(0, episodes, lanes)
+        ):
+            wanting = [
+                seed for seed in seeds[at : at + together] if _worth(played[seed]) < episodes
+            ]
+            numbers = range(first, min(first + lanes, episodes))
+            for (seed, _), episode in self._play(policies, wanting, numbers).items():
+                played[seed].append(episode)
+        return [self._measures(played[seed], policies.cuts[seed]) for seed in seeds]
+
+    def _play(
+        self, policies: Policies, seeds: Sequence[int], numbers: range
+    ) -> dict[tuple[int, int], _Episode]:
+        """One episode for each seed and lane."""
+        problem, config = self.problem, self.config
+        shape = observation_shape(problem, config)
+        seen = np.zeros((config.seeds, len(numbers), *shape), float if shape else int)
+        episodes = {place: _Episode() for place in itertools.product(seeds, range(len(numbers)))}
+        playing = {
+            place: self._idle.pop() if self._idle else SteppedEnv(problem) for place in episodes
+        }
+        with ExitStack() as stack:
+            stack.callback(self._idle.extend, list(playing.values()))
+            for (seed, lane), env in playing.items():
+                stack.enter_context(frozen(env.env, policies.statistics[seed]))
+                (key,) = streams.keys([config.seed + seed], EVALUATION_STREAM).tolist()
+                seen[seed, lane] = env.reset(key, numbers[lane])
+            while playing:
+                q = policies.values(seen)
+                for place, env in playing.items() if problem.masked else ():
+                    q[place][~env.legal] = -np.inf
+                actions = q.argmax(2).tolist()
+                for (seed, lane), env in list(playing.items()):
+                    if self.stop.is_set():
+                        raise Stopped
+                    episode = episodes[seed, lane]
+                    self.steps[seed] += 1
+                    seen[seed, lane], reward, _, ended = env.step(actions[seed][lane])
+                    episode.rewards.append(reward)
+                    limit = problem.time_limit or policies.cuts[seed]
+                    if ended or len(episode.rewards) == limit:
+                        episode.success, episode.cut = env.info.get("is_success"), not ended
+                        del playing[seed, lane]
+        return episodes
+
+    def _measures(self, episodes: list[_Episode], cut: int) -> Measures:
+        rewards, gamma = [episode.rewards for episode in episodes], self.config.discount
+        measures = with_interval("value", [gamma ** np.arange(len(own)) @ own for own in rewards])
+        measures |= with_interval("return", list(map(sum, rewards)))
+        if any(episode.success is not None for episode in episodes):
+            measures |= with_interval("success_rate", [bool(each.success) for each in episodes])
+        measures |= of_cut(float(np.mean([episode.cut for episode in episodes])), cut)
+        return measures | {"evaluation_steps": sum(map(len, rewards))}
+
+
+def may_share_state(problem: Problem, seeds: int) -> bool:
+    """Copies of a user's environment may all drive one simulator. Seeds must have one each."""
+    return not problem.stock and seeds == 1
+
+
+def _worth(episodes: list[_Episode]) -> int:
+    return sum(_EPISODES_A_CUT if episode.cut else 1 for episode in episodes)
