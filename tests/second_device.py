@@ -64,6 +64,27 @@ def flat(value):
     return [value] if isinstance(value, torch.Tensor) else []
 
 
+def gru_cell(of_input, of_state, state, input_bias=0, state_bias=0):
+    given, own = (of_input + input_bias).chunk(3, 1), (of_state + state_bias).chunk(3, 1)
+    reset, keep = ((given[at] + own[at]).sigmoid() for at in range(2))
+    new = (given[2] + reset * own[2]).tanh()
+    return new.lerp(state, keep), torch.cat([reset, keep, new, state, own[2]], 1)
+
+
+def gru_cell_backward(slope, workspace, has_bias):
+    reset, keep, new, state, own = workspace.chunk(5, 1)
+    of_new = slope * (1 - keep) * (1 - new**2)
+    gates = [of_new * own * reset * (1 - reset), slope * (state - new) * keep * (1 - keep)]
+    of_input, of_state = (torch.cat([*gates, last], 1) for last in (of_new, of_new * reset))
+    return of_input, of_state, slope * keep, of_input.sum(0), of_state.sum(0)
+
+
+GPU_ONLY = {
+    aten._thnn_fused_gru_cell: gru_cell,
+    aten._thnn_fused_gru_cell_backward: gru_cell_backward,
+}
+
+
 def run(op, args, kwargs):
     tensors, target = flat([args, list(kwargs.values())]), kwargs.get("device")
     own = [tensor for tensor in tensors if isinstance(tensor, OnGPU)]
@@ -85,7 +106,7 @@ def run(op, args, kwargs):
         else:
             op(*inner, **options)
         return kwargs.get("out", args[0])
-    result = op(*inner, **options)
+    result = GPU_ONLY.get(op.overloadpacket, op)(*inner, **options)
     if capturing and not op.is_view:
         capturing[0].append((op, inner, options, flat(result)))
     return mapped(OnGPU, result) if to_gpu else result

@@ -23,7 +23,7 @@ def counted(kind):
     """A subclass that counts the calls of `step` in all of its copies, and may act on the count."""
 
     class Counted(kind):
-        calls, happenings = 0, {}  # noqa: RUF012
+        calls, happenings = 0, {}
 
         def step(self, action):
             Counted.calls += 1
@@ -335,7 +335,7 @@ class Forbidding(gymnasium.Env):
     """The first dimension must be 0. Any other action fails the test."""
 
     observation_space, action_space = spaces.Discrete(1), spaces.MultiDiscrete([2, 2])
-    seen, info = 0, {}  # noqa: RUF012
+    seen, info = 0, {}
 
     def reset(self, *, seed=None, options=None):
         return self.seen, self.info

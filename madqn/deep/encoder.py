@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from madqn.core.errors import InputError
+from madqn.core.errors import InputError, first_line
 from madqn.core.spaces import Codec
 
 
@@ -75,7 +75,7 @@ class Encoder:
         try:
             features = self.module(batch)
         except (RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"{need}, but: {error}") from error
+            raise InputError(f"{need}, but: {first_line(error)}") from error
         if not isinstance(features, Tensor) or features.dim() < 2 or len(features) != len(batch):
             raise InputError(f"{need}, but gave {getattr(features, 'shape', type(features))}.")
         return features[0].numel()
