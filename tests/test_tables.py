@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from madqn.core import parsing, tables
 from madqn.core.errors import InputError
+from madqn.io import parsing, tables
 
 COLUMNS = ("next_state", "reward")
 

@@ -49,7 +49,7 @@ def given_options(
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from madqn.core import parsing, tables
+    from madqn.io import parsing, tables
     from madqn.offline import saving
     from madqn.offline.plan import make_plan
     from madqn.reports import plan_page

@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 
-from madqn.core import tables
 from madqn.core.errors import InputError
+from madqn.io import tables
 from madqn.offline.logs import Log
 from madqn.offline.options import PlanOptions
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from madqn.core import parsing
 from madqn.core.errors import InputError
+from madqn.io import parsing
 from madqn.offline.labels import Labels
 
 MOST_CATEGORIES = 60

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from madqn.core import parsing
 from madqn.core.errors import InputError, did_you_mean
+from madqn.io import parsing
 
 
 def _loosely(name: str) -> str:

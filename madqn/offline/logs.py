@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from madqn.core import parsing, tables
 from madqn.core.errors import InputError, did_you_mean
+from madqn.io import parsing, tables
 from madqn.offline.labels import Labels
 from madqn.offline.options import LogOptions
 from madqn.offline.times import in_periods, read_times

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from madqn.core import parsing
-from madqn.core.cells import defused
 from madqn.core.errors import InputError
 from madqn.core.writing import replacing
+from madqn.io import parsing
+from madqn.io.cells import defused
 
 PLAN_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 _SHEET_ROWS = 2**20

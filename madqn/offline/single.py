@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from madqn.core import tables
 from madqn.core.errors import InputError
 from madqn.core.mdp import MDP
 from madqn.core.memory import require_memory
 from madqn.core.outcomes import Outcomes
 from madqn.core.validation import validated
+from madqn.io import tables
 from madqn.offline.logs import Log, Source, announce, read_log
 from madqn.offline.options import LogOptions
 from madqn.offline.rewards import given_rewards

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from madqn.core import parsing
 from madqn.core.errors import InputError
+from madqn.io import parsing
 
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _COMPACT_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"

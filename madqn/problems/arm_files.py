@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from madqn.core import parsing, tables
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.memory import require_memory
 from madqn.core.outcomes import Outcomes
 from madqn.core.problem import Problem
+from madqn.io import parsing, tables
 from madqn.problems import own_arms
 from madqn.problems.files import COLUMNS, numbered, open_arrays
 from madqn.problems.options import build

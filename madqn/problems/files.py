@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from madqn.core import parsing, tables
 from madqn.core.arrays import outcomes_from_arrays
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.memory import require_memory
 from madqn.core.outcomes import Outcomes
 from madqn.core.problem import Problem
+from madqn.io import parsing, tables
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward")
 _ARRAYS = ("P", "R", "start", "terminal")

@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from madqn.core.cells import defused
 from madqn.experiments.plan import Plan, describe
 from madqn.experiments.search import Outcome
 from madqn.experiments.statistics import interquartile_mean
+from madqn.io.cells import defused
 from madqn.reports.comparison import interval, short
 from madqn.reports.terminal import table
 from madqn.training.presets import as_json

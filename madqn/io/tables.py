@@ -1,6 +1,6 @@
 """Reading tables as people save them: CSV with any usual separator, or Parquet.
 
-Cells of a text file stay text until `madqn.core.parsing` is asked for a column. The
+Cells of a text file stay text until `madqn.io.parsing` is asked for a column. The
 index of a table holds the line of each row, so that a message can point to it.
 """
 
@@ -19,7 +19,7 @@ import pyarrow.parquet
 
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.memory import require_memory
-from madqn.core.parsing import TEXT, trimmed
+from madqn.io.parsing import TEXT, trimmed
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
