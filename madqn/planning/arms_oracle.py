@@ -10,6 +10,7 @@ from madqn.core.errors import InputError
 from madqn.core.memory import require_memory
 from madqn.core.problem import Problem
 from madqn.planning.behaviour import Behaviour
+from madqn.planning.chains import horizon
 from madqn.planning.dual import price_grid
 from madqn.planning.indices import NotIndexable, gittins_indices, whittle_indices
 from madqn.planning.joint import Joint
@@ -19,6 +20,7 @@ from madqn.planning.rollouts import Effort, Rollouts
 
 _LONG_DISCOUNT = 0.999
 """Q per price needs a discount. This one stands in for gamma 1."""
+_ROUNDING = 1e-6
 _NEAR_PRICES = np.linspace(0.75, 1.25, 41)
 
 
@@ -75,15 +77,18 @@ class ArmsOracle:
         """None where the joint problem is too large, unless the Gittins policy is optimal."""
         if self.arms.coupling == "rested" and self.arms.budget == 1:
             return self.reference_value
-        return self._joint.optimal_value()
+        value = self._joint.optimal_value()
+        return None if value is None else float(self._within_bound(value))
 
     @cached_property
     def random_value(self) -> float:
         """Of `random_arms` for a bandit, which is exact, and otherwise of `random_actions`."""
         if self.arms.is_bandit:
-            return self._single.value_of_chance(self.arms.budget / self.arms.count)
-        nothing = np.empty((0, 0, 0)), np.empty(0)
-        return self._rollouts.follow_prices(*nothing, self._discount, False, "high").value
+            value = self._single.value_of_chance(self.arms.budget / self.arms.count)
+        else:
+            nothing = np.empty((0, 0, 0)), np.empty(0)
+            value = self._rollouts.follow_prices(*nothing, self._discount, False, "high").value
+        return float(self._within_bound(value))
 
     @property
     def reference_value(self) -> float:
@@ -163,11 +168,17 @@ class ArmsOracle:
         time = usage.sum(2)
         effort = (usage * levels[self.arms.state_types]).sum(2) / np.where(time > 0, time, np.nan)
         used = (usage * self._single.cost).sum((1, 2))
-        return PolicyValues(value, half_width, wrong, price, used, effort)
+        return PolicyValues(self._within_bound(value), half_width, wrong, price, used, effort)
+
+    def _within_bound(self, value: ArrayLike) -> np.ndarray:
+        """Where the bound is reached, rounding must not seem to pass it."""
+        size = abs(self._single.rewards).max() * self.arms.count * horizon(self.gamma)
+        excess = np.subtract(value, self.upper_bound)
+        return np.where((excess > 0) & (excess < _ROUNDING * size), self.upper_bound, value)
 
     @cached_property
     def _rollouts(self) -> Rollouts:
-        return Rollouts(self._single, self.problem.simulator, self._discount)
+        return Rollouts(self._single, self.problem.simulator)
 
     @cached_property
     def _ranks(self) -> np.ndarray:

@@ -1,6 +1,5 @@
 """All arms as one MDP, where that is small. Arms of a type are alike, so states are multisets."""
 
-import itertools
 import math
 from functools import cached_property
 from typing import NamedTuple
@@ -10,25 +9,30 @@ from scipy import sparse, special
 
 from madqn.core.budget import allowance
 from madqn.core.jit import kernel
-from madqn.planning import chains
+from madqn.planning import chains, multisets
 from madqn.planning.behaviour import Behaviour, wrong_share
 from madqn.planning.dual import decide
 from madqn.planning.relaxation import Relaxation
 
 _MOST_STATES = 2_500
 _MOST_PAIRS = 2_000_000
-_MOST_WORK = 200_000_000
-"""Joint outcomes times arms, for a model that is built once."""
+_MOST_CHOICES = 20_000_000
+"""Joint pairs times arms."""
+_MOST_ENTRIES = 50_000_000
+_MOST_WORK = 1_000_000_000
+"""Multiplications, for a model that is built once."""
 _QUICK_WORK = 2_000_000
 """The same, for a model that is built or read for each policy."""
 
 
 class _Model(NamedTuple):
+    state: np.ndarray
+    """[joint pairs], in rising order: all that the budget allows."""
     actions: np.ndarray
-    """[joint actions, arms]: all that the budget allows."""
+    """[joint pairs, arms]"""
     P: sparse.csr_array
     rewards: np.ndarray
-    """[joint states, joint actions], with -inf for illegal ones."""
+    """[joint pairs]"""
 
 
 class Joint:
@@ -39,7 +43,7 @@ class Joint:
         self.types = np.sort(self.arms.types)
         self.discount = chains.discount_for(single.gamma)
         self.horizon = chains.horizon(single.gamma)
-        self._widths = np.diff(single.P.indptr).reshape(single.legal.shape).astype(float)
+        self._widths = np.diff(single.P.indptr)
 
     @cached_property
     def is_small(self) -> bool:
@@ -50,36 +54,41 @@ class Joint:
     @cached_property
     def states(self) -> np.ndarray:
         """[joint states, arms]: sorted rows, in the order of their numbers."""
-        multisets = [
-            itertools.combinations_with_replacement(range(first, first + size), count)
-            for first, size, count in zip(
-                self.arms.first_states, self.arms.sizes, self.arms.counts, strict=False
-            )
-        ]
-        rows = np.array([sum(parts, ()) for parts in itertools.product(*multisets)])
-        return rows[self._digits[np.arange(self.arms.count), rows].sum(1).argsort()]
+        return multisets.joint_states(self.arms)
 
     def optimal_value(self) -> float | None:
         if self._model is None:
             return None
-        _, P, rewards = self._model
-        policy = chains.best_q(P, rewards, self.discount).argmax(1)
-        pairs = np.arange(len(policy)) * rewards.shape[1] + policy
-        return float(self._visits(P[pairs]) @ rewards.flat[pairs]) * self.horizon
+        state, _, P, rewards = self._model
+        # Policy iteration wants as many actions in each state, so illegal ones fill up.
+        first = np.searchsorted(state, np.arange(len(self.states)))
+        action = np.arange(len(state)) - first[state]
+        table = np.full((len(first), action.max() + 1), -np.inf)
+        lengths = np.zeros(table.shape, P.indptr.dtype)
+        table[state, action], lengths[state, action] = rewards, np.diff(P.indptr)
+        offsets = np.append(0, lengths.cumsum()).astype(lengths.dtype)
+        filled = sparse.csr_array((P.data, P.indices, offsets), (table.size, len(first)))
+        pairs = first + chains.best_q(filled, table, self.discount).argmax(1)
+        return float(self._visits(P[pairs]) @ rewards[pairs]) * self.horizon
 
     def follow_indices(self, indices: np.ndarray, ranks: np.ndarray) -> Behaviour | None:
         """Of the policy that activates the highest `indices` and breaks ties at random."""
-        if self._model is None or self._model.P.nnz > _QUICK_WORK:
+        if self._model is None:
             return None
-        actions, P, _ = self._model
+        state, actions, P, _ = self._model
         # Whole-number standings make ties between sums exact.
-        scores = np.unique(indices, return_inverse=True)[1][self.states] @ actions.T.astype(float)
-        state, action = (scores == scores.max(1, keepdims=True)).nonzero()
-        chance = 1 / np.bincount(state)[state]
-        pairs = state * len(actions) + action
+        standings = np.unique(indices, return_inverse=True)[1][self.states]
+        scores = (standings[state] * actions).sum(1)
+        first = np.searchsorted(state, np.arange(len(self.states)))
+        (pairs,) = (scores == np.maximum.reduceat(scores, first)[state]).nonzero()
+        state, taken = state[pairs], actions[pairs]
+        # A pair stands for as many choices of arms as it has orders.
+        orders = -np.log(multisets.repeats(self._pairs(state, taken))).sum(1)
+        first = np.searchsorted(state, np.arange(len(self.states)))
+        chance = np.exp(orders - np.logaddexp.reduceat(orders, first)[state])
         mixture = sparse.csr_array((chance, (state, pairs)), P.shape[::-1])
         shares = self._visits(mixture @ P)[state] * chance
-        arm_states, taken = self.states[state], actions[action]
+        arm_states = self.states[state]
         wrong = shares @ _wrong_shares(ranks, arm_states, taken)
         return self._behaviour(arm_states, taken, shares)._replace(wrong=float(wrong))
 
@@ -87,12 +96,16 @@ class Joint:
         self, q: np.ndarray, prices: np.ndarray, gamma: float, add_back: bool
     ) -> Behaviour | None:
         """Of the policy that takes the price from the dual, and then solves the knapsack."""
-        if not self.is_small or self._work(self._widths.max(1)[self.states]) > _QUICK_WORK:
+        if not self.is_small:
+            return None
+        widest = self._widths.reshape(self.single.legal.shape).argmax(1)
+        every = np.arange(len(self.states))
+        if self._size(self._pairs(every, widest[self.states]))[0] > _QUICK_WORK:
             return None
         rules = self.arms.cost, self.single.legal, float(self.arms.budget)
         actions, paid = _decisions(q, prices, self.states, self.types, *rules, gamma, add_back)
-        every = np.arange(len(actions))
-        shares = self._visits(self._transitions(actions, every, every))
+        pairs = self._pairs(every, actions)
+        shares = self._visits(self._transitions(pairs, self._size(pairs)[1]))
         return self._behaviour(self.states, actions, shares)._replace(price=float(shares @ paid))
 
     def _behaviour(self, states: np.ndarray, actions: np.ndarray, shares: np.ndarray) -> Behaviour:
@@ -103,114 +116,52 @@ class Joint:
         return Behaviour(value, 0.0, usage.reshape(rewards.shape))
 
     def _visits(self, P: sparse.csr_array) -> np.ndarray:
-        return chains.occupancy(P, self._start, self.discount)
+        return chains.occupancy(P, self._start, self.single.gamma)
 
-    def _work(self, widths: np.ndarray) -> float:
-        with np.errstate(over="ignore"):
-            return widths.prod(-1).sum() * self.arms.count
+    def _pairs(self, state: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """[rows, arms]: each arm's own `state * actions + action`."""
+        return self.states[state] * self.single.legal.shape[1] + actions
+
+    def _size(self, pairs: np.ndarray) -> tuple[int, int]:
+        """At most how many multiplications `_transitions` takes, and how many entries it gives."""
+        within = np.arange(self.arms.count) - np.searchsorted(self.types, self.types) + 1
+        growth = (self.arms.sizes[self.types] + within - 1) / within
+        work, reached = 0, np.ones(len(pairs), np.int64)
+        for own, possible in zip(pairs.T, growth.cumprod().round().astype(int), strict=True):
+            reached *= self._widths[own]
+            work, reached = work + int(reached.sum()), reached.clip(max=possible)
+        return work, int(reached.sum())
 
     @cached_property
     def _start(self) -> np.ndarray:
         """The multinomial chance of each joint state, up to a constant factor."""
-        repeats = np.ones(self.states.shape)
-        for arm in range(1, self.arms.count):
-            repeats[:, arm] += repeats[:, arm - 1] * (
-                self.states[:, arm] == self.states[:, arm - 1]
-            )
-        logs = special.xlogy(1, self.single.start[self.states] / repeats).sum(1)
-        return special.softmax(logs)
+        shares = self.single.start[self.states] / multisets.repeats(self.states)
+        return special.softmax(special.xlogy(1, shares).sum(1))
 
     @cached_property
-    def _digits(self) -> np.ndarray:
-        """[arms, states]: these sum to a sorted row's number (the combinatorial number system)."""
-        digits = np.zeros((self.arms.count, len(self.single.start)), np.int64)
-        arm, stride = 0, 1
-        for first, size, count in zip(
-            self.arms.first_states, self.arms.sizes, self.arms.counts, strict=False
-        ):
-            for place, state in itertools.product(range(count), range(size)):
-                digits[arm + place, first + state] = stride * math.comb(state + place, place + 1)
-            arm, stride = arm + count, stride * math.comb(size + count - 1, count)
-        return digits
+    def _placements(self) -> np.ndarray:
+        return multisets.placements(self.arms)
 
     @cached_property
     def _model(self) -> _Model | None:
-        actions = self._allowed_actions() if self.is_small else None
-        if actions is None or sum(self._work(self._widths[row, actions]) for row in self.states) > (
-            _MOST_WORK
-        ):
+        if not self.is_small:
             return None
-        rewards = np.where(self.single.legal, self.single.rewards, -np.inf)
-        state, action = np.divmod(np.arange(len(self.states) * len(actions)), len(actions))
-        totals = np.array([rewards[row, actions].sum(1) for row in self.states])
-        return _Model(actions, self._transitions(actions, state, action), totals)
+        cost = np.where(self.single.legal, self.single.cost, np.inf)
+        most = min(_MOST_PAIRS, _MOST_CHOICES // self.arms.count)
+        rule = allowance(float(self.arms.budget)), self.arms.is_bandit
+        state, actions = multisets.joint_actions(self.states, cost, *rule, most)
+        pairs = self._pairs(state, actions)
+        work, entries = self._size(pairs)
+        if not len(state) or work > _MOST_WORK or entries > _MOST_ENTRIES:
+            return None
+        rewards = self.single.rewards.ravel()[pairs].sum(1)
+        return _Model(state, actions, self._transitions(pairs, entries), rewards)
 
-    def _allowed_actions(self) -> np.ndarray | None:
-        count, most = self.arms.count, _MOST_PAIRS / len(self.states)
-        most = min(most, _MOST_WORK / len(self.states) / count)
-        actions, spent = np.zeros((1, 0), np.int64), np.zeros(1)
-        for arm, kind in enumerate(self.types):
-            totals = spent[:, None] + self.arms.cost[kind]
-            allowed = totals <= allowance(self.arms.budget)
-            if self.arms.is_bandit:
-                allowed &= totals + (count - arm - 1) >= self.arms.budget
-            if allowed.sum() > most:
-                return None
-            earlier, action = allowed.nonzero()
-            actions, spent = np.column_stack([actions[earlier], action]), totals[allowed]
-        return actions
-
-    def _transitions(
-        self, actions: np.ndarray, state: np.ndarray, action: np.ndarray
-    ) -> sparse.csr_array:
-        """One row for each pair of `self.states[state]` and `actions[action]`."""
+    def _transitions(self, pairs: np.ndarray, entries: int) -> sparse.csr_array:
         P = self.single.P
         rows = P.indptr.astype(np.int64), P.indices.astype(np.int64), P.data
-        entries = _spread(self.states, actions, state, action, *rows, self._digits)
-        return sparse.csr_array(entries, (len(state), len(self.states)))
-
-
-@kernel
-def _spread(
-    states: np.ndarray,
-    actions: np.ndarray,
-    state: np.ndarray,
-    action: np.ndarray,
-    offsets: np.ndarray,
-    successors: np.ndarray,
-    chances: np.ndarray,
-    digits: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Go through every combination of the arms' outcomes, and add up those that land alike."""
-    arms, width = states.shape[1], (len(offsets) - 1) // digits.shape[1]
-    first, lengths = np.empty(arms, np.int64), np.empty(arms, np.int64)
-    landing, places = np.empty(arms, np.int64), np.full(len(states), -1)
-    data, columns, ends = [0.0][:0], [0][:0], np.zeros(len(state) + 1, np.int64)
-    for row in range(len(state)):
-        combinations = 1
-        for arm in range(arms):
-            pair = states[state[row], arm] * width + actions[action[row], arm]
-            first[arm], lengths[arm] = offsets[pair], offsets[pair + 1] - offsets[pair]
-            combinations *= lengths[arm]
-        for combination in range(combinations):
-            chance, number, rest = 1.0, 0, combination
-            for arm in range(arms):
-                outcome, place = first[arm] + rest % lengths[arm], arm
-                rest //= lengths[arm]
-                chance *= chances[outcome]
-                while place and landing[place - 1] > successors[outcome]:
-                    landing[place] = landing[place - 1]
-                    place -= 1
-                landing[place] = successors[outcome]
-            for arm in range(arms):
-                number += digits[arm, landing[arm]]
-            if places[number] < ends[row]:
-                places[number] = len(data)
-                data.append(0.0)
-                columns.append(number)
-            data[places[number]] += chance
-        ends[row + 1] = len(data)
-    return np.array(data), np.array(columns), ends
+        parts = multisets.spread(pairs, *rows, self._placements, entries)
+        return sparse.csr_array(parts, (len(pairs), len(self.states)))
 
 
 @kernel

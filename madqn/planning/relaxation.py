@@ -37,7 +37,7 @@ class Relaxation:
         """[states * actions, states]"""
         self.P.sum_duplicates()
         self.rewards = outcomes.by_pair(outcomes.probability * outcomes.reward)
-        self.legal = outcomes.legal
+        self.legal, self._live = outcomes.legal, outcomes.live
         self.cost = arms.cost[arms.state_types]
         """[states, actions]"""
         self.start = outcomes.start * arms.counts[arms.state_types]
@@ -74,6 +74,25 @@ class Relaxation:
                 rich, cheap = (line, cheap) if line.unspent < 0 else (rich, line)
         return Bound(worth * chains.horizon(self.gamma), price)
 
+    @cached_property
+    def settling_time(self) -> float:
+        """In steps, of the slowest arm: if it spends least, most, or as the relaxation has it.
+
+        A rested arm is slower by the share of steps in which it is not played.
+        """
+        discount = chains.discount_for(self.gamma)
+        first = np.arange(len(self.legal)) * self.legal.shape[1]
+        cheap, rich, best = (
+            self.P[first + np.where(self.legal, scores, -np.inf).argmax(1)]
+            for scores in (-self.cost, self.cost, self.q_at_bound)
+        )
+        steps = max(chains.settling_time(P, self._live, discount) for P in (cheap, rich, best))
+        return steps * (self.arms.count / self.arms.budget if self.arms.coupling == "rested" else 1)
+
+    @cached_property
+    def q_at_bound(self) -> np.ndarray:
+        return self.q_values(np.array([self.bound.price]), chains.discount_for(self.gamma))[0]
+
     def value_of_chance(self, chance: float) -> float:
         """The value if each arm takes action 1 with this chance, and otherwise action 0."""
         P = (1 - chance) * self.P[0::2] + chance * self.P[1::2]
@@ -87,7 +106,7 @@ class Relaxation:
 
     def _visits(self, P: sparse.csr_array) -> np.ndarray:
         """[states]: the mean number of arms in each. Rounding must not add arms to a type."""
-        visits = chains.occupancy(P, self.start, chains.discount_for(self.gamma))
+        visits = chains.occupancy(P, self.start, self.gamma)
         types = self.arms.state_types
         return visits * (self.arms.counts / np.bincount(types, visits))[types]
 

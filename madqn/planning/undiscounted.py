@@ -2,10 +2,11 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph, linalg
+from scipy.sparse import csgraph
 
 from madqn.core.errors import InputError, Unbounded
 from madqn.core.mdp import MDP
+from madqn.planning import chains
 
 _ROUNDING = 1e-12
 
@@ -44,14 +45,15 @@ def total_reward(mdp: MDP, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
                 f"With gamma 1 the value of state {loops.argmax()} is infinite: a policy can "
                 "loop from there and be paid for ever. Use a gamma below 1."
             )
-        values, duration = _evaluate(chain, np.where(stopped, 0, rewards[every, policy]))
+        earned = np.where(stopped, 0, rewards[every, policy])
+        values, durations = chains.total(chain, np.stack([earned, np.ones(states)]))
         q = rewards + (P @ values).reshape(states, actions)
         gain = q.max(1) - values
         # Going on until only rounding is left to gain makes the answer exact.
         rounding = _ROUNDING * abs(values).max()
         better = gain > 8 * rounding
         if not better.any():
-            if rounding * 1e-3 * duration > tolerance:
+            if rounding * 1e-3 * durations.max() > tolerance:
                 raise InputError(f"Rounding does not allow a tolerance of {tolerance:g} here.")
             return values, np.where(stopped, idle.argmax(1), policy)
         policy = np.where(better, q.argmax(1), policy)
@@ -83,16 +85,3 @@ def _towards(P: sparse.csr_array, exits: np.ndarray, legal: np.ndarray | bool) -
     graph = sparse.csr_array((np.ones(len(sources)), (sources, targets)), shape=(root + 1,) * 2)
     found_from = csgraph.breadth_first_order(graph, root)[1][:states]
     return np.where(found_from < 0, -1, (found_from - states) % actions)
-
-
-def _evaluate(chain: sparse.csr_array, rewards: np.ndarray) -> tuple[np.ndarray, float]:
-    """The total reward from each state, and the longest expected duration."""
-    system = sparse.eye_array(len(rewards), format="csr") - chain
-    sides = np.stack([rewards, np.ones_like(rewards)])
-    # Krylov steps suit chains that mix fast, where a factorisation fills in, and vice versa.
-    with np.errstate(all="ignore"):
-        answers = np.stack([linalg.bicgstab(system, b, rtol=1e-15, maxiter=200)[0] for b in sides])
-        residuals = abs(answers @ system.T - sides).max(1)
-    if not (residuals <= _ROUNDING * 1e-2 * abs(answers).max(1)).all():
-        answers = linalg.splu(system.tocsc()).solve(sides.T).T
-    return answers[0], answers[1].max()
