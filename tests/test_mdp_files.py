@@ -72,7 +72,7 @@ def test_bad_tables(tmp_path, rows, message):
     [
         ({"P": np.ones((1, 1, 1))}, "no array R"),
         ({"P": np.array([{}]), "R": 0}, "cannot be read as arrays of numbers"),
-        ({"P": np.ones((1, 1, 1)), "R": [[0]], "terminals": [1]}, "Did you mean terminal"),
+        ({"P": np.ones((1, 1, 1)), "R": [[0]], "termnal": [1]}, "Did you mean terminal"),
         ({"P": np.ones((2, 3, 3)), "R": 0}, r"\[states, actions, states\]"),
     ],
 )

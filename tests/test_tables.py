@@ -14,7 +14,7 @@ COLUMNS = ("next_state", "reward")
 
 def read(tmp_path, text, optional=()):
     path = tmp_path / "table.csv"
-    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    path.write_bytes(text.encode())
     return tables.read_table(path, COLUMNS, optional)
 
 
@@ -43,7 +43,7 @@ def test_spellings_of_one_table(tmp_path, text):
     [
         ("", "is empty"),
         ("next_state,reward\n", "no rows"),
-        ("next_state,rewards\na,1\n", "no column reward. Did you mean rewards"),
+        ("next_state,rewrd\na,1\n", "no column reward. Did you mean rewrd"),
         ("next_state,reward,reward\na,1,2\n", "2 columns named reward"),
         ("title\nnext_state,reward\n\na,1\n \nb,ten\n", "line 6: reward is 'ten'"),
         ("next_state,reward\na,1\nb,\n", "line 3: reward is empty"),
@@ -51,10 +51,8 @@ def test_spellings_of_one_table(tmp_path, text):
         ("next_state,reward\na,1,5\n", "line 2: 'a,1,5' has 3 cells"),
         ("next_state;reward\na;2\nb;1,234\n", "line 3: reward is '1,234', which could be"),
         ("next_state;reward\na;2.5\nb;1.5\nc;1,5\n", "line 4: .* decimal mark"),
-        ("next_state,reward\né,1\n".encode("cp1252"), "not UTF-8"),
-        (b"next_state,reward\n" + b"a,1\n" * 9000 + b"\xe9,1\n", "not UTF-8"),
     ],
-    ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
+    ids=lambda value: value[:24],
 )
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):

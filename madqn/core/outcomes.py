@@ -48,6 +48,13 @@ class Outcomes:
         return _reach(first, self.next_state, self.terminated, self.start > 0)
 
     @cached_property
+    def terminal(self) -> np.ndarray:
+        """The states in which every outcome ends the episode, pays nothing and stays there."""
+        state = np.arange(self.states).repeat(np.diff(self.offsets[:: self.actions]))
+        acting = ~self.terminated | (self.reward != 0) | (self.next_state != state)
+        return self.by_pair(acting).sum(1) == 0
+
+    @cached_property
     def success(self) -> np.ndarray:
         """The outcomes that reach the goal: the endings that pay or, if none does, all endings."""
         paying = self.terminated & (self.reward > 0)

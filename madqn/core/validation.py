@@ -32,6 +32,15 @@ def listed(given: Any) -> list[Any]:
     return list(given) if hasattr(given, "__iter__") else [given]
 
 
+def paired(given: Any) -> Any:
+    """`a=1,b=2` as a dict."""
+    if isinstance(given, str) and "=" in given:
+        pairs = [word.rpartition("=") for word in listed(given)]
+        if all(name for name, _, _ in pairs):
+            return {name.strip(): value.strip() for name, _, value in pairs}
+    return dict(given) if hasattr(given, "keys") else given
+
+
 Listed = BeforeValidator(listed)
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 

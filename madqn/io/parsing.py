@@ -1,5 +1,6 @@
 """Numbers, flags and labels from the columns of a table, as people write them."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -16,6 +17,7 @@ _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", ""), False),
 }
+_CURRENCY = "[$€£¥₹]"
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+"
 _NUMBER = {
     mark: rf"(?:{_GROUPED.format(other)}|[+-]?\d+)(?:[{mark}]\d*)?(?:e[+-]?\d+)?|[+-]?[{mark}]\d+"
@@ -36,7 +38,7 @@ def refuse(table: pd.DataFrame, column: str, wrong: np.ndarray, message: str) ->
 
 
 def numbers(table: pd.DataFrame, column: str, allow_missing: bool = False) -> np.ndarray:
-    """A column of finite numbers, with a decimal point or comma. Missing ones become NaN."""
+    """A column of finite numbers, as a spreadsheet may show them. Missing ones become NaN."""
     cells = table[column]
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(np.float64, na_value=np.nan)
@@ -49,9 +51,14 @@ def numbers(table: pd.DataFrame, column: str, allow_missing: bool = False) -> np
 
 def flags(table: pd.DataFrame, column: str) -> np.ndarray:
     """A column of true and false, yes and no, or 1 and 0. An empty cell is false."""
-    values = trimmed(table[column]).str.lower().map(_FLAGS)
+    values = truth(table[column])
     refuse(table, column, values.isna().to_numpy(), "but true or false is needed.")
     return values.to_numpy(bool)
+
+
+def truth(cells: pd.Series) -> pd.Series:
+    """As `flags`, with NaN for a cell that is neither."""
+    return trimmed(cells).str.lower().map(_FLAGS)
 
 
 def labels(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -72,12 +79,37 @@ def trimmed(cells: pd.Series) -> pd.Series:
 
 def _parse_numbers(table: pd.DataFrame, column: str) -> np.ndarray:
     text = trimmed(table[column])
+    if (values := _plain_numbers(table, text)) is not None:
+        return values
+    text = text.str.normalize("NFKC").astype(TEXT).str.lower().str.replace("\N{MINUS SIGN}", "-")
+    text = text.mask(text.isin(MISSING))
+    percent = text.str.endswith("%").to_numpy(bool, na_value=False)
+    text = _unformatted(text)
+    if (values := _plain_numbers(table, text)) is None:
+        values = _marked_numbers(table, column, text)
+    return np.where(percent, values / 100, values)
+
+
+def _unformatted(text: pd.Series) -> pd.Series:
+    """Without a percent sign or the column's currency. Accountants write -5 as (5) or 5-."""
+    for first in text[text.str.contains(_CURRENCY, na=False)].head(1):
+        text = text.str.replace(f" ?[{re.findall(_CURRENCY, first)[0]}] ?", "", regex=True)
+    text = text.str.replace(r" ?%$", "", regex=True)
+    for negative in (r"^\((.+)\)$", r"^(.+)-$"):
+        text = text.str.replace(negative, r"-\1", regex=True)
+    return text
+
+
+def _plain_numbers(table: pd.DataFrame, text: pd.Series) -> np.ndarray | None:
     # Semicolons go with decimal commas, where even a plain 1.200 may be twelve hundred.
     if table.attrs.get("separator") != ";" or not _written_with(",", text).all():
         with suppress(pa.ArrowInvalid):
             return _cast(text)
-    text = text.str.normalize("NFKC").astype(TEXT).str.lower().str.replace("\N{MINUS SIGN}", "-")
-    text = text.mask(text.isin(MISSING))
+    return None
+
+
+def _marked_numbers(table: pd.DataFrame, column: str, text: pd.Series) -> np.ndarray:
+    """With a decimal comma, or groups of thousands."""
     point, comma = (_written_with(mark, text) for mark in ".,")
     refuse(table, column, ~(point | comma), "which is not a number.")
     if point.all() and comma.all() and text.str.contains("[.,]").any():

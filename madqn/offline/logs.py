@@ -12,11 +12,12 @@ import pandas as pd
 
 from madqn.core.errors import InputError, did_you_mean
 from madqn.io import parsing, tables
+from madqn.offline import samples
 from madqn.offline.labels import Labels
 from madqn.offline.options import LogOptions
 from madqn.offline.times import in_periods, read_times
 
-ROLES = ("arm", "time", "state", "action", "reward", "next_state", "terminated")
+ROLES = ("arm", "time", "state", "action", "reward", "next_state", "terminated", "truncated")
 Source: TypeAlias = pd.DataFrame | str | Path
 
 
@@ -128,6 +129,8 @@ def read_log(
     if next_state is None:
         gap = np.diff(clock)
         open_ended = same_arm & ~ends[rows[:-1]]
+        if "truncated" in name:
+            open_ended &= ~parsing.flags(table, name["truncated"])[rows[:-1]]
         skip("no transition: the next period is missing", rows[:-1][open_ended & (gap >= 1.5)])
         skip("no transition: the next row comes too soon", rows[:-1][open_ended & (gap <= 0.5)])
         next_state = np.full_like(state, -1)
@@ -168,7 +171,7 @@ def _read(
             "Put the log's own name on the right, as in arm=bus_id."
         )
     name = {role: columns.get(role, role) for role in ROLES}
-    required = {"time", "state", "action", *columns} | ({"arm"} if needs_arms else set())
+    required = {"state", "action", *columns} | ({"arm", "time"} if needs_arms else set())
     unused = {*columns.values(), *(() if options.state_values is None else ("reward",))}
     roles = [role for role in ROLES if role in required or role not in unused]
     needed = [*(name[role] for role in roles if role in required), *features]
@@ -181,6 +184,8 @@ def _read(
     except tables.MissingColumn as error:
         hint = "" if columns else " Other names can be mapped: --columns arm=bus_id,time=period."
         raise InputError(f"{error}{hint}") from None
+    if name["time"] not in table:
+        table["time"] = samples.in_order(table, name)
     return table, {role: name[role] for role in roles if name[role] in table}
 
 

@@ -4,28 +4,18 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, FiniteFloat
 
-from madqn.core.validation import Listed, Settings, listed
+from madqn.core.validation import Listed, Settings, paired
 
-
-def _paired(given: Any) -> Any:
-    """`a=1,b=2` as a dict."""
-    if isinstance(given, str) and "=" in given:
-        pairs = [word.rpartition("=") for word in listed(given)]
-        if all(name for name, _, _ in pairs):
-            return {name.strip(): value.strip() for name, _, value in pairs}
-    return dict(given) if hasattr(given, "keys") else given
-
-
-Numbers = Annotated[dict[Any, FiniteFloat], BeforeValidator(_paired)]
+Numbers = Annotated[dict[Any, FiniteFloat], BeforeValidator(paired)]
 
 
 class LogOptions(Settings):
     """How to read a log, and what its rows earn."""
 
-    columns: Annotated[dict[str, str], BeforeValidator(_paired)] = {}
-    """The log's own names for columns, as in arm=bus_id,time=period."""
+    columns: Annotated[dict[str, str], BeforeValidator(paired)] = {}
+    """The table's own names for columns, as in arm=bus_id,time=period."""
     state_values: Annotated[
-        dict[Any, FiniteFloat] | FiniteFloat | None, BeforeValidator(_paired)
+        dict[Any, FiniteFloat] | FiniteFloat | None, BeforeValidator(paired)
     ] = None
     """What a period in each state earns, as in well=1,ill=0, in place of a reward column. Where
     states are numbers, one number gives the value of a unit."""

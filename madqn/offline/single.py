@@ -19,13 +19,14 @@ from madqn.core.mdp import MDP
 from madqn.core.memory import require_memory
 from madqn.core.outcomes import Outcomes
 from madqn.core.validation import validated
-from madqn.io import tables
+from madqn.io import formats, tables
+from madqn.io.columns import candidates, misspelling, renamed
 from madqn.offline.logs import Log, Source, announce, read_log
 from madqn.offline.options import LogOptions
 from madqn.offline.rewards import given_rewards
 from madqn.planning.solver import solve_mdp
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+_TELLING = ("time", "state", "action", "next_state", "probability")
 _STANDARD_ERRORS = 1.645
 _POOLED_TRIES = 2
 """The variance over all pairs counts as this many tries of each one."""
@@ -43,28 +44,49 @@ class LogSolution:
     value: float
     """From the states in which the log's arms or episodes start."""
     gamma: float
+    terminal_states: list[str]
+    """Those that were entered, and in which nothing was ever done."""
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.table["value"].to_numpy()
+
+    @property
+    def policy(self) -> np.ndarray:
+        """The label of the action in each of `table.state`."""
+        return self.table["action"].to_numpy()
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. The lists run over `states`."""
         names = {"state": "states", "action": "policy", "value": "values"}
         names["cautious_value"] = "cautious_values"
         columns = self.table.astype({"state": str, "action": str}).rename(columns=names)
-        return {"gamma": self.gamma, "value": self.value, **columns.to_dict("list")}
+        answer = {"gamma": self.gamma, "value": self.value, **columns.to_dict("list")}
+        return answer | {"terminal_states": self.terminal_states}
 
     def __str__(self) -> str:
         table = self.table.to_string(index=False, float_format="{:.4g}".format)
-        return f"{table}\n\nValue from the start: {self.value:.6g} (gamma {self.gamma:g})"
+        ends = ", ".join(self.terminal_states)[:300]
+        ends = ends and f"Terminal states: {ends}\n"
+        return f"{table}\n\n{ends}Value from the start: {self.value:.6g} (gamma {self.gamma:g})"
 
 
-def is_log(path: str | Path, columns: Mapping[str, str] | str | None = None) -> bool:
-    """Whether a file is a log rather than an MDP, by its header."""
-    path = Path(path)
-    if path.suffix.lower() not in _TABLE_SUFFIXES or not path.is_file():
+def is_log(source: Source, columns: Mapping[str, str] | str | None = None) -> bool:
+    """Whether a table is a log rather than a model, by its header: a model has probabilities."""
+    if not isinstance(source, pd.DataFrame) and not (
+        Path(source).suffix.lower() in formats.TABLES and Path(source).is_file()
+    ):
         return False
-    if columns:
-        return True
-    model = [tables.has_columns(path, ("state", name)) for name in ("next_state", "probability")]
-    return not all(model) if tables.has_columns(path, ("state", "time")) else not any(model)
+    own = validated(LogOptions, {"columns": columns or {}}).columns
+    if own.keys() & {"arm", "time", "probability"}:
+        return "probability" not in own
+    wanted = [own.get(role, role) for role in _TELLING]
+    names = tables.column_names(source, wanted)
+    found = candidates(names, wanted)
+    time, _, _, next_state, probability = (found.get(name) for name in wanted)
+    if time:  # A log may record the chance of its actions.
+        return not (next_state and probability) or renamed(names[probability[0]], "probability")
+    return not (probability or misspelling(names, "probability"))
 
 
 def solve_log(
@@ -72,6 +94,7 @@ def solve_log(
     gamma: float | None = None,
     columns: Mapping[str, str] | str | None = None,
     min_support: int = 10,
+    tolerance: float | None = None,
     **options: Any,
 ) -> LogSolution:
     """All arms, if the log has any, are taken as episodes of one MDP.
@@ -115,7 +138,7 @@ def solve_log(
         solution = solve_mdp(replace(cautious, rewards=rewards - torch.from_numpy(penalty)), gamma)
 
     chosen = np.arange(shape[1]) == solution.policy[:, None]
-    values = solve_mdp(replace(mdp, legal=torch.from_numpy(chosen)[None]), gamma).values
+    values = solve_mdp(replace(mdp, legal=torch.from_numpy(chosen)[None]), gamma, tolerance).values
     table = pd.DataFrame(
         {
             "state": log.states.cells,
@@ -127,7 +150,9 @@ def solve_log(
             "well_supported": tries[chosen] >= min_support,
         }
     )
-    return LogSolution(table[known].reset_index(drop=True), values[_starts(log)].mean(), gamma)
+    terminal = [log.states.names[at] for at in np.flatnonzero(~known & ~unexplored)]
+    value = values[_starts(log)].mean()
+    return LogSolution(table[known].reset_index(drop=True), value, gamma, terminal)
 
 
 def _starts(log: Log) -> np.ndarray:

@@ -15,6 +15,7 @@ _ISO_WEEK = r"\d{4}-?W\d\d"
 _QUARTER = r"\d{4}-?Q[1-4]"
 _COUNTED = r"(?i)^(?:period|step|day|week|wk|month|quarter|year|[ptdwmq])[ _-]?(\d+)$"
 _YEAR_LAST = r"\d\d?[./-]\d\d?[./-]\d\d"
+_MONTH_AND_NUMBER = r"[A-Za-z]{3,9}[ ./'-]+\d\d?|\d\d?[ ./-]+[A-Za-z]{3,9}"
 _GAPS_PER_DOUBLING = 3
 _FIRST_YEAR, _LAST_YEAR = 1700, 2200
 _DAY = pd.Timedelta(days=1)
@@ -89,6 +90,8 @@ def _dates(spelt: pd.DataFrame, column: str, date_format: str | None) -> pd.Seri
         text, formats = text.str[:4] + "-" + months, ["%Y-%m"]
     elif given.str.fullmatch(_ISO_WEEK).all():
         text, formats = text.str.replace("-", "") + "1", ["%GW%V%u"]
+    elif given.str.fullmatch(_MONTH_AND_NUMBER).all():
+        text, formats = _months(spelt, column), ["%b %y"]
     else:
         formats = _likely_formats(given)
     try:
@@ -104,6 +107,27 @@ def _dates(spelt: pd.DataFrame, column: str, date_format: str | None) -> pd.Seri
             differs = (other != best) & text.notna()
             parsing.refuse(spelt, column, differs.to_numpy(), f"day or month first? {advice}")
     return best
+
+
+def _months(spelt: pd.DataFrame, column: str) -> pd.Series:
+    """Excel shows July 2024 as Jul-24, and so may the 24th of July be. The spacing tells which."""
+    cells = spelt[column]
+    month, number = (cells.str.extract(part)[0] for part in ("([A-Za-z]{3})", r"(\d+)"))
+    text = month + " " + number.str.zfill(2)
+    as_years = pd.to_datetime(text, format="%b %y", errors="coerce")
+    as_days = pd.to_datetime(text + " 2000", format="%b %d %Y", errors="coerce")
+    agree = as_days.rank().equals(as_years.rank())
+    margin = _periods(as_years) - _periods(as_days)
+    if as_days.count() == as_years.count() and (margin > 0 or (margin == 0 and not agree)):
+        message = "which seems to be a day with no year. Write dates as 2024-01-31."
+        parsing.refuse(spelt, column, text.notna().to_numpy(), message)
+    return text
+
+
+def _periods(dates: pd.Series) -> float:
+    """How many of their smallest gap the dates span."""
+    gaps = dates.dropna().drop_duplicates().sort_values().diff().dropna() / _DAY
+    return (gaps / gaps.min()).round().sum()
 
 
 def _likely_formats(given: pd.Series) -> list[str]:

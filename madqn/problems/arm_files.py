@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from madqn.core.arrays import as_numbers
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.memory import require_memory
 from madqn.core.outcomes import Outcomes
 from madqn.core.problem import Problem
-from madqn.io import parsing, tables
-from madqn.problems import own_arms
-from madqn.problems.files import COLUMNS, numbered, open_arrays
-from madqn.problems.options import build
+from madqn.io import archives, parsing, tables
+from madqn.io.columns import candidates
+from madqn.problems import files, model_tables, own_arms
+from madqn.problems.model_tables import ARM_MARKS, COLUMNS, constant, flagged, numbered
+from madqn.problems.options import Columns, build
 from madqn.problems.own_arms import Arm
 
 _RULES = ("active", "budget")
-_MARKS = ("type", "count", "cost", *_RULES)
+_SETTINGS = (*_RULES, "gamma")
 _AXES = {"P0": 2, "P1": 2, "R0": 1, "R1": 1, "P": 3, "R": 2}
 _AXES |= {"cost": 1, "levels": 1, "start": 1, "count": 0}
 """Of each array, for one type. An axis more, in front, counts types."""
@@ -28,29 +30,35 @@ _BYTES_PER_PAIR = 64
 _RESTING = {"rest", "resting", "passive", "idle", "wait", "none", "nothing", "no", "off", "false"}
 
 
-def holds_arms(path: str | Path) -> bool:
+def holds_arms(source: tables.Source, columns: Mapping[str, str] | None = None) -> bool:
     """Whether the file describes arms, and not a plain MDP."""
-    path = Path(path)
-    if path.suffix.lower() != ".npz":
-        return any(tables.has_columns(path, [mark]) for mark in _MARKS)
-    with open_arrays(path) as file:
-        return any("/" in name or name.lower() in (*_MARKS, "p0", "p1") for name in file)
+    if files.is_archive(source):
+        names = archives.array_names(Path(source))
+        return bool(candidates(names, (*ARM_MARKS, "P0", "P1"))) or any("/" in n for n in names)
+    columns = columns or {}
+    own = [columns.get(role, role) for role in (*COLUMNS, *columns)]
+    found = candidates(tables.column_names(source, own), (*own, *ARM_MARKS))
+    return any(mark in columns or (mark in found and mark not in own) for mark in ARM_MARKS)
 
 
-def read_arms(path: str | Path, options: Mapping[str, Any]) -> Problem:
+def read_arms(source: tables.Source, options: Mapping[str, Any]) -> Problem:
     """The options `active`, `budget` and `count` take the place of what the file says."""
-    path = Path(path)
 
     def problem(
-        active: int | None = None, budget: float | None = None, count: Any = None
+        active: int | None = None,
+        budget: float | None = None,
+        count: Any = None,
+        columns: Columns | None = None,
     ) -> Problem:
-        kinds, rules = (_from_arrays if path.suffix.lower() == ".npz" else _from_table)(path)
-        given = {"active": active, "budget": budget}
+        read = _from_arrays if files.is_archive(source) else _from_table
+        kinds, rules = read(source, columns or {})
+        gamma, given = rules.pop("gamma", None), {"active": active, "budget": budget}
         rules = {name: value for name, value in given.items() if value is not None} or rules
-        with _naming(path):
-            return _join(path.stem, kinds if count is None else _recount(kinds, count), rules)
+        with _naming(tables.name_of(source)):
+            kinds = kinds if count is None else _recount(kinds, count)
+            return files.with_gamma(_join(files.problem_name(source), kinds, rules), gamma)
 
-    return build(str(path), problem, options)
+    return build(tables.name_of(source), problem, options)
 
 
 @contextmanager
@@ -65,7 +73,8 @@ def _join(name: str, kinds: list[Arm], rules: dict[str, Any]) -> Problem:
     if len(rules) != 1:
         raise InputError(
             "arms need exactly one of active (how many act at each step) and budget (what their "
-            """actions may cost). Put it in the file, or in --env-kwargs '{"active": 1}'."""
+            """actions may cost). Put it in the file, or in --env-kwargs '{"active": 1}'. """
+            f"If this is one MDP, remove or rename its {' or '.join(ARM_MARKS[:3])}."
         )
     if "budget" in rules:
         return own_arms.coupled(kinds, rules["budget"], name=name)
@@ -109,20 +118,22 @@ def _two_actions(kind: Arm) -> Arm:
     return replace(kind, outcomes=outcomes, cost=np.arange(2.0), action_labels=labels)
 
 
-def _from_arrays(path: Path) -> tuple[list[Arm], dict[str, Any]]:
-    with open_arrays(path) as file:
-        arrays = dict(file)
-    known = {name.lower(): name for name in (*_AXES, *_RULES)}
+def _from_arrays(
+    source: tables.Source, columns: Mapping[str, str]
+) -> tuple[list[Arm], dict[str, Any]]:
+    path = Path(source)
     groups: dict[str, dict[str, np.ndarray]] = {}
-    for key, array in arrays.items():
+    for key, array in files.model_arrays(path, [*_AXES, *_RULES], columns).items():
         group, _, name = key.rpartition("/")
-        if name.lower() in known:
-            groups.setdefault(group, {})[known[name.lower()]] = array
-        elif hint := did_you_mean(name, known.values()):
-            raise InputError(f"{path} has an array {key}.{hint}")
+        if group and name in _SETTINGS:
+            raise InputError(f"{path} has an array {key}, but all types share one {name}.")
+        if name != "terminal":
+            groups.setdefault(group, {})[name] = array
+        elif as_numbers(array, key).any():
+            raise InputError(f"{path} marks terminal states, but arms never end.")
     shared = groups.pop("", {})
     with _naming(path):
-        rules = {name: shared.pop(name).item() for name in _RULES if name in shared}
+        rules = {name: shared.pop(name).item() for name in _SETTINGS if name in shared}
     kinds = []
     for name, own in groups.items() or _unstacked(path, shared):
         with _naming(f"{path}, type {name}"):
@@ -153,26 +164,27 @@ def _arm(name: str, arrays: dict[str, np.ndarray]) -> Arm:
     return make(arrays["P"], arrays["R"], **details)
 
 
-def _from_table(path: Path) -> tuple[list[Arm], dict[str, Any]]:
-    table = tables.read_table(path, COLUMNS, (*_MARKS, "level", "start", "terminated"))
+def _from_table(
+    source: tables.Source, columns: Mapping[str, str]
+) -> tuple[list[Arm], dict[str, Any]]:
+    table = model_tables.read_outcomes(source, columns, (*model_tables.OPTIONAL, "level"))
     if "type" not in table:
         table["type"] = "0"
     (kind,), names = numbered(table, "type")
     (state, next_state), states = numbered(table, "state", "next_state")
     (action,), actions = numbered(table, "action")
-    probability, reward = (parsing.numbers(table, name) for name in ("probability", "reward"))
-    parsing.refuse(table, "probability", (probability < 0) | (probability > 1), "not from 0 to 1.")
-    if "terminated" in table:
-        parsing.refuse(
-            table, "terminated", parsing.flags(table, "terminated"), "but arms never end."
-        )
-    starts = parsing.flags(table, "start") if "start" in table else np.zeros(len(table), bool)
-    count = _constant(table, "count", kind, "type")
+    probability, reward = model_tables.probabilities(table), parsing.numbers(table, "reward")
+    parsing.refuse(table, "terminated", flagged(table, "terminated"), "but arms never end.")
+    pair, every_type = state * len(actions) + action, np.ones(len(names), bool)
+    model_tables.refuse_split(table, "type", names, kind, pair, every_type)
+    model_tables.refuse_mistyped_states(
+        table, states, state, kind * len(actions) + action, next_state
+    )
+    starts, count = flagged(table, "start"), constant(table, "count", kind, "type")
     cost, level = (
-        _constant(table, name, kind * len(actions) + action, "type and action")
+        constant(table, name, kind * len(actions) + action, "type and action")
         for name in ("cost", "level")
     )
-    rules = {name: _constant(table, name, 0 * kind, "file") for name in _RULES}
 
     kinds = []
     for at, rows in pd.Series(kind).groupby(kind).indices.items():
@@ -181,7 +193,7 @@ def _from_table(path: Path) -> tuple[list[Arm], dict[str, Any]]:
         labels = [states[s] for s in own_states], [actions[a] for a in action[rows[first]]]
         start = np.zeros(len(own_states))
         start[places[0][starts[rows]] if starts[rows].any() else places[0].min()] = 1
-        with _naming(f"{path}, type {names[at]}"):
+        with _naming(f"{table.attrs['source']}, type {names[at]}"):
             require_memory(_BYTES_PER_PAIR * len(own_states) * len(first), "It")
             outcomes = Outcomes.collect(
                 (len(own_states), len(first)), places[0], own_action, places[1],
@@ -191,22 +203,7 @@ def _from_table(path: Path) -> tuple[list[Arm], dict[str, Any]]:
             own_count = 1 if count is None else count[rows[0]].item()
             levels = None if level is None else level[rows[first]]
             kinds.append(Arm(outcomes, own_cost, own_count, names[at], levels, *labels))
-    return kinds, {name: rule[0].item() for name, rule in rules.items() if rule is not None}
-
-
-def _constant(table: pd.DataFrame, column: str, groups: np.ndarray, what: str) -> np.ndarray | None:
-    """A number that a group of rows shares, and that need stand in only one of them."""
-    if column not in table:
-        return None
-    values = parsing.numbers(table, column, allow_missing=True)
-    if np.isnan(values).all():
-        return None
-    shared = pd.Series(values).groupby(groups).transform("first").to_numpy()
-    parsing.refuse(table, column, np.isnan(shared), f"and no other row of this {what} gives it.")
-    differs = abs(values - shared) > 0
-    earlier = shared[differs.argmax()]
-    parsing.refuse(table, column, differs, f"but an earlier row of this {what} has {earlier:g}.")
-    return shared
+    return kinds, model_tables.settings(table, *_SETTINGS)
 
 
 def _costs(actions: list[str]) -> np.ndarray:

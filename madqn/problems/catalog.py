@@ -10,16 +10,23 @@ import gymnasium
 from madqn.core.errors import InputError
 from madqn.core.mdp import MDP
 from madqn.core.problem import Problem
+from madqn.core.validation import paired
+from madqn.io import formats
 from madqn.problems import adapter
 from madqn.problems.builtin import BUILDERS, built_in
-from madqn.problems.options import build
+from madqn.problems.options import Columns, build
 from madqn.problems.own_arms import Arm
 
-_FILE_ENDINGS = (".npz", ".csv", ".tsv", ".txt", ".parquet")
+_FILE_ENDINGS = (formats.ARRAYS, *formats.TABLES)
 
 
 def is_file(name: str) -> bool:
     return name not in BUILDERS and (name.lower().endswith(_FILE_ENDINGS) or Path(name).is_file())
+
+
+def is_frame(env: Any) -> bool:
+    """Without importing pandas, which is slow."""
+    return hasattr(type(env), "iloc") and hasattr(env, "columns")
 
 
 def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False) -> Problem:
@@ -29,6 +36,8 @@ def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False
             return built_in(env, options)
         case str() if is_file(env):
             return _read(Path(env), options)
+        case _ if is_frame(env):
+            return _read(env, options)
         case str():
             make = adapter.registered(env, options)
             return adapter.adapt(env, make(), make, action_mask)
@@ -58,13 +67,17 @@ def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool = False
     )
 
 
-def _read(path: Path, options: Mapping[str, Any]) -> Problem:
-    from madqn.problems import arm_files, files  # pandas is slow to import
+def _read(source: Any, options: Mapping[str, Any]) -> Problem:
+    from madqn.io.tables import name_of  # pandas is slow to import
+    from madqn.problems import arm_files, files
 
-    if options.keys() & {"active", "budget"} or arm_files.holds_arms(path):
-        return arm_files.read_arms(path, options)
+    own_names = paired(options.get("columns") or {})
+    if not isinstance(own_names, dict):
+        raise InputError(f"columns={own_names!r} is not valid. Write it as state=from,action=move.")
+    if options.keys() & {"active", "budget"} or arm_files.holds_arms(source, own_names):
+        return arm_files.read_arms(source, options)
 
-    def problem(start: str | int | None = None) -> Problem:
-        return files.read_mdp(path, start)
+    def problem(start: str | int | None = None, columns: Columns | None = None) -> Problem:
+        return files.read_mdp(source, start, columns)
 
-    return build(str(path), problem, options)
+    return build(name_of(source), problem, options)

@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError, validate_call
+from pydantic import BeforeValidator, Field, ValidationError, validate_call
 
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.problem import Problem
+from madqn.core.validation import paired
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Columns = Annotated[dict[str, str], BeforeValidator(paired)]
 TwoOrMore = Annotated[int, Field(ge=2)]
 
 

@@ -13,7 +13,7 @@ Answer = tuple[dict[str, Any], str]
 _MOST_ROWS = 40
 
 
-def of_mdp(problem: Problem, gamma: float, tolerance: float) -> Answer:
+def of_mdp(problem: Problem, gamma: float, tolerance: float | None) -> Answer:
     assert problem.outcomes is not None
     solution, live = solve_mdp(problem.mdp, gamma, tolerance), problem.outcomes.live
     value = float(solution.values @ problem.outcomes.start)
@@ -25,13 +25,18 @@ def of_mdp(problem: Problem, gamma: float, tolerance: float) -> Answer:
     }
     labels = {"states": problem.state_labels, "actions": problem.action_labels}
     answer |= {name: own for name, own in labels.items() if own}
+    terminal = [state_name(problem, int(at)) for at in np.flatnonzero(problem.outcomes.terminal)]
+    answer["terminal_states"] = terminal
 
     sizes: list[list[Any]] = [
         ["states", problem.state_count],
         ["actions", problem.action_count],
         ["gamma", gamma],
     ]
-    heading = table([*sizes, ["optimal_value", f"{value:.6f}"]])
+    heading = table([*sizes, ["optimal_value", f"{value:{'.6g' if abs(value) < 0.1 else '.6f'}}"]])
+    if terminal:
+        more = f" and {len(terminal) - _MOST_ROWS:,} more" * (len(terminal) > _MOST_ROWS)
+        heading += f"\n\nTerminal states: {', '.join(terminal[:_MOST_ROWS])}{more}"
     if problem.grid and max(problem.grid) <= _MOST_ROWS:
         arrows = np.where(live, np.array(list(problem.arrows))[solution.policy], "·")
         return answer, heading + "\n\n" + "\n".join(map(" ".join, arrows.reshape(problem.grid)))

@@ -15,6 +15,7 @@ from madqn.core.config import SCHEDULES, SOLVERS, WIDEST_MODEL, Config, checked,
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
 from madqn.core.validation import listed, respelt
+from madqn.io.text import decoded
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -36,9 +37,9 @@ def read_toml(path: Path | str) -> dict[str, Any]:
         known = [file.relative_to(PRESETS).as_posix()[:-5] for file in PRESETS.glob("*/*.toml")]
         raise InputError(f"{path} is neither a file nor a preset.{did_you_mean(name, known)}")
     try:
-        return tomllib.loads(found.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+        return tomllib.loads(decoded(found.read_bytes()))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML: {error}") from None
 
 
 def read_settings(path: Path | str) -> dict[str, Any]:
