@@ -250,3 +250,8 @@ def test_no_note_changes_the_answer(tmp_path_factory, notes, encoding, separator
     with path.open("w", newline="", encoding=encoding) as file:
         csv.writer(file, delimiter=separator).writerows([[*HEADER.split(","), "note"], *rows])
     assert madqn.solve(str(path), 0.5).values[0] == pytest.approx(2 - 0.5 ** (len(notes) - 1))
+
+
+def test_labels_in_another_code_page_stay_distinct(solve):
+    text = MACHINE.replace("worn", "ť").replace("broken", "Ť")
+    assert solve(text.encode("cp1250"))["optimal_value"] == pytest.approx(MACHINE_VALUE)

@@ -130,3 +130,16 @@ def test_forty_arms_that_forget_their_state():
     answer = madqn.solve_arms(madqn.restless(arm, 12), gamma=1)
     expected = stats.binom(40, 0.3).pmf(np.arange(41)) @ np.arange(41).clip(max=12)
     assert (answer["optimal_value"], answer["value"]) == pytest.approx((expected, expected))
+
+
+@pytest.mark.slow
+def test_a_ring_beside_a_dense_tangle_is_not_factorised(monkeypatch):
+    """There a factorisation fills in, and takes longer than the sweeps."""
+    monkeypatch.setattr("scipy.sparse.linalg.splu", None)
+    rng, size, ring = np.random.default_rng(0), 6_000, 1_000
+    tangle = sparse.random_array((size, size), density=4 / size, rng=rng) + sparse.eye_array(size)
+    P = sparse.block_diag([tangle / tangle.sum(1)[:, None], np.roll(np.eye(ring), 1, 1)], "csr")
+    P.eliminate_zeros()
+    R = rng.random((size + ring, 1))
+    values = madqn.solve(madqn.MDP.from_arrays(P, R), 0.9997).values
+    assert values == pytest.approx(R[:, 0] + 0.9997 * (P @ values), abs=1e-9)

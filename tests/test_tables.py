@@ -111,3 +111,10 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
         csv.writer(file, delimiter=separator).writerows([COLUMNS, *rows])
     table = tables.read_table(path, COLUMNS)
     assert list(zip(table.next_state, parsing.numbers(table, "reward"), strict=True)) == rows
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.text("aé \t\N{NO-BREAK SPACE}", max_size=3), max_size=4), st.integers(0, 2))
+def test_trimming_agrees_with_python(cells, first):
+    found = parsing.trimmed(pd.Series(cells, dtype=parsing.TEXT).iloc[first:])
+    assert found.tolist() == [cell.strip() for cell in cells[first:]]

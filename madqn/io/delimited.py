@@ -124,9 +124,8 @@ class Header:
             raise csv.Error
 
 
-def headers(text: str, lines: int) -> list[Header]:
+def headers(data: bytes, lines: int) -> list[Header]:
     """Each of the first `lines`, split by each separator."""
-    data = text.encode()
     return [
         Header(_split(line, separator), number, separator, data)
         for number, line in enumerate(islice(_lines(data), lines), 1)

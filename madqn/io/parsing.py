@@ -67,14 +67,33 @@ def labels(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
     "007" and "NA" stay as they are. 3.0 is the label "3", as exports write whole numbers so.
     """
     codes, distinct = pd.factorize(cells)
+    release_memory()
     text = trimmed(pd.Series(distinct)).str.normalize("NFC").astype(TEXT)
     text = text.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
     merged, names = pd.factorize(text.mask(text == ""))
     return np.append(merged, -1)[codes], names.tolist()
 
 
+def release_memory() -> None:
+    """Arrow keeps what it has freed, and NumPy cannot use that."""
+    pa.default_memory_pool().release_unused()
+
+
 def trimmed(cells: pd.Series) -> pd.Series:
-    return cells.astype(TEXT).fillna("").str.strip()
+    text = cells.astype(TEXT)
+    text = text.fillna("") if text.hasnans else text
+    parts = pa.chunked_array(pa.array(text)).cast(pa.large_string()).chunks
+    return text.str.strip() if any(map(_may_be_padded, parts)) else text
+
+
+def _may_be_padded(cells: pa.LargeStringArray) -> bool:
+    """Whether a cell begins or ends with anything but visible ASCII. Looking beats copying."""
+    _, offsets, data = cells.buffers()
+    if not data:
+        return False
+    edges = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
+    signed = np.frombuffer(data, np.int8)  # What is not ASCII is negative.
+    return any(signed.take(at, mode="clip").min() <= ord(" ") for at in (edges, edges - 1))
 
 
 def _parse_numbers(table: pd.DataFrame, column: str) -> np.ndarray:

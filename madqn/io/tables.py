@@ -24,7 +24,7 @@ from madqn.io import columns, delimited, parsing, workbooks
 from madqn.io.columns import MissingColumn as MissingColumn
 from madqn.io.formats import PARQUET, WORKBOOKS
 from madqn.io.spelling import plain_name as plain_name
-from madqn.io.text import DAMAGE, decoded, unreadable
+from madqn.io.text import DAMAGE, in_utf8, unreadable
 
 Source: TypeAlias = pd.DataFrame | str | Path
 
@@ -131,7 +131,7 @@ def _find_header(source: Source, expected: Sequence[str]) -> _Header:
         return max(headers, key=lambda header: (fit(header), sum(map(bool, header.names))))
 
     if path.suffix.lower() not in WORKBOOKS:
-        return likeliest(delimited.headers(decoded(_unpacked(path)), _LINES_ABOVE_HEADER))
+        return likeliest(delimited.headers(in_utf8(_unpacked(path)), _LINES_ABOVE_HEADER))
     headers = workbooks.headers(path, _LINES_ABOVE_HEADER)
     best = likeliest(headers)
     sheets = sorted({header.sheet for header in headers if fit(header) == fit(best) > 0})

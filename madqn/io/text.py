@@ -12,9 +12,11 @@ DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZ
 """What libraries raise for a file that is missing, cut off, or of another format."""
 
 
-def decoded(data: bytes) -> str:
+def in_utf8(data: bytes) -> bytes:
     """By the byte-order mark if there is one, else as UTF-8 if it is valid, else Windows-1252."""
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    # Latin-1 takes any byte, so labels in another code page stay distinct.
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    return text.markup if text.original_encoding == "utf-8" else str(text.unicode_markup).encode()
 
 
 def unreadable(source: object, error: Exception) -> InputError:

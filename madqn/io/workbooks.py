@@ -31,7 +31,10 @@ def headers(path: Path, rows: int) -> list[Header]:
     """Each of the first `rows` of each sheet."""
     with path.open("rb") as file:
         book = CalamineWorkbook.from_filelike(file)
-    sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+    sheets = {
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+        for name in book.sheet_names
+    }
     return [
         Header([_text(cell).strip() for cell in row], number, name, cells)
         for name, cells in sheets.items()

@@ -10,6 +10,7 @@ import pandas as pd
 from madqn.core.errors import InputError
 from madqn.core.memory import require_memory
 from madqn.core.validation import validated
+from madqn.io.parsing import release_memory
 from madqn.offline.actions import barred_arms, budget_costs, put_passive_first
 from madqn.offline.allocation import Budget, advantages, interval
 from madqn.offline.cautions import find_cautions
@@ -60,6 +61,7 @@ def plan(data_frame: Source, budget: float, gamma: float = 0.95, **options: Any)
 
 def make_plan(source: Source, options: PlanOptions) -> Plan:
     log = read_log(source, options, options.features)
+    release_memory()
     announce(log)
     _check_size(log)
     log = put_passive_first(log, options)

@@ -27,7 +27,7 @@ def read_times(
     """Each row's time, NaN where there is none, and whether the times are dates, in days."""
     codes, distinct = pd.factorize(table[column])
     first_rows = pd.Series(codes).drop_duplicates().loc[lambda code: code >= 0].index
-    spelt = table.iloc[first_rows][[column]]  # Each distinct time is parsed once.
+    spelt = table[[column]].iloc[first_rows]  # Each distinct time is parsed once.
     if isinstance(distinct, pd.PeriodIndex):
         distinct = distinct.to_timestamp()
     dates = distinct if isinstance(distinct, pd.DatetimeIndex) else None

@@ -68,7 +68,11 @@ def recurrent_pairs(P: sparse.csr_array, legal: np.ndarray) -> np.ndarray:
         kept[leaving] = False
 
 
-def total(chain: sparse.csr_array, rewards: np.ndarray) -> np.ndarray:
+class TooMuchWork(Exception):
+    """A linear system could be solved only with more operations than were allowed."""
+
+
+def total(chain: sparse.csr_array, rewards: np.ndarray, work: float = np.inf) -> np.ndarray:
     """The sums of each of `rewards` [kinds, states] over a chain that ends, from each state."""
     system = sparse.eye_array(chain.shape[0], format="csr") - chain
     # Krylov steps suit chains that mix fast, where a factorisation fills in, and vice versa.
@@ -80,8 +84,18 @@ def total(chain: sparse.csr_array, rewards: np.ndarray) -> np.ndarray:
         )
         residuals = abs(sums @ system.T - sides).max(1)
     if not (residuals <= _RESIDUAL * abs(sums).max(1)).all():
+        if work < np.inf and _factoring_work(system) > work:
+            raise TooMuchWork
         sums = linalg.splu(system.tocsc()).solve(sides.T).T
     return sums * sizes
+
+
+def _factoring_work(system: sparse.csr_array) -> float:
+    """Roughly the most operations that it takes: those within the band, once that is narrowed."""
+    links = (abs(system) + abs(system).T).tocsr()
+    place = csgraph.reverse_cuthill_mckee(links, symmetric_mode=True).argsort()
+    widths = place - np.minimum.reduceat(place[links.indices], links.indptr[:-1])
+    return float(np.square(widths, dtype=float).sum())
 
 
 def best_q(

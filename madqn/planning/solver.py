@@ -1,5 +1,6 @@
 """Exact values of a known MDP."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,8 +60,8 @@ def _discounted(mdp: MDP, rewards: np.ndarray, gamma: float, asked: float | None
     largest, bound, slow = abs(best).max(), np.inf, False
     while True:
         tolerance, before = asked or min(_SHARE * largest, _COARSEST), bound
-        if slow:
-            _evaluate_greedy(mdp, rewards, gamma, values)
+        if slow and _evaluate_greedy(mdp, rewards, gamma, values):
+            conserving = False  # From a policy's values, sweeps in place spread a gain fastest.
         bound = iterate(
             *rows, rewards, float(gamma), values, tolerance / 2, _ROUNDS_BETWEEN_CHECKS, conserving
         )
@@ -76,17 +77,21 @@ def _discounted(mdp: MDP, rewards: np.ndarray, gamma: float, asked: float | None
                 f"use {10 * rounding:.0e} or more."
             )
         goal = max(tolerance, rounding)
-        if not slow and bound * min(bound / before, 1) ** _PATIENCE > goal:
-            slow, conserving = True, False
+        slow = slow or bound * min(bound / before, 1) ** _PATIENCE > goal
 
 
-def _evaluate_greedy(mdp: MDP, rewards: np.ndarray, gamma: float, values: np.ndarray) -> None:
-    """A step of policy iteration. Where a chain mixes slowly, it does the work of many sweeps."""
-    from madqn.planning.chains import total  # SciPy is slow to import
+def _evaluate_greedy(mdp: MDP, rewards: np.ndarray, gamma: float, values: np.ndarray) -> bool:
+    """A step of policy iteration, unless it would take longer than all the sweeps that it saves."""
+    from madqn.planning.chains import TooMuchWork, total  # SciPy is slow to import
     from madqn.planning.undiscounted import transition_matrix
 
     P = transition_matrix(mdp)
     q = bellman_target(rewards, 0.0, gamma, (P @ values).reshape(rewards.shape))
     chain = P[np.arange(mdp.states) * mdp.actions + q.argmax(1)]
-    # Solving for the correction lets each step mend the rounding of the one before.
-    values += total(gamma * chain, (q.max(1) - values)[None])[0]
+    sweeping = math.log(1 / _SHARE) / (1 - gamma) * P.nnz
+    try:
+        # Solving for the correction lets each step mend the rounding of the one before.
+        values += total(gamma * chain, (q.max(1) - values)[None], sweeping)[0]
+    except TooMuchWork:
+        return False
+    return True

@@ -15,7 +15,7 @@ from madqn.core.config import SCHEDULES, SOLVERS, WIDEST_MODEL, Config, checked,
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
 from madqn.core.validation import listed, respelt
-from madqn.io.text import decoded
+from madqn.io.text import in_utf8
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -37,7 +37,7 @@ def read_toml(path: Path | str) -> dict[str, Any]:
         known = [file.relative_to(PRESETS).as_posix()[:-5] for file in PRESETS.glob("*/*.toml")]
         raise InputError(f"{path} is neither a file nor a preset.{did_you_mean(name, known)}")
     try:
-        return tomllib.loads(decoded(found.read_bytes()))
+        return tomllib.loads(in_utf8(found.read_bytes()).decode())
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not TOML: {error}") from None
 
