@@ -193,7 +193,7 @@ def test_a_second_sheet_or_a_cut_archive_is_refused(solve):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_settings_as_notepad_saves_them(cli, encoding):
     Path("usé.csv").write_text(MACHINE)
-    Path("run.toml").write_bytes('env = "usé.csv"\nalgo = "q"\nsteps = 1\n'.encode(encoding))
+    Path("run.toml").write_bytes('env = "usé.csv"\nalgo = "q"\rsteps = 1\r\n'.encode(encoding))
     assert cli("train", "--config", "run.toml", "--out", "run")[0] == 0
 
 

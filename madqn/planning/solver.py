@@ -58,10 +58,15 @@ def _discounted(mdp: MDP, rewards: np.ndarray, gamma: float, asked: float | None
     values = np.full(mdp.states, 0.0 if conserving else min(best.min(), 0) / (1 - gamma))
     rows = (mdp.offsets.numpy(), mdp.successors.numpy(), mdp.probabilities.numpy())
     largest, bound, slow = abs(best).max(), np.inf, False
+    checks = due = 0
     while True:
         tolerance, before = asked or min(_SHARE * largest, _COARSEST), bound
-        if slow and _evaluate_greedy(mdp, rewards, gamma, values):
-            conserving = False  # From a policy's values, sweeps in place spread a gain fastest.
+        checks += 1
+        if slow and checks >= due:
+            if _evaluate_greedy(mdp, rewards, gamma, values):
+                conserving = False  # From a policy's values, sweeps in place spread a gain fastest.
+            else:
+                due = 2 * checks
         bound = iterate(
             *rows, rewards, float(gamma), values, tolerance / 2, _ROUNDS_BETWEEN_CHECKS, conserving
         )

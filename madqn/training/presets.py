@@ -37,7 +37,7 @@ def read_toml(path: Path | str) -> dict[str, Any]:
         known = [file.relative_to(PRESETS).as_posix()[:-5] for file in PRESETS.glob("*/*.toml")]
         raise InputError(f"{path} is neither a file nor a preset.{did_you_mean(name, known)}")
     try:
-        return tomllib.loads(in_utf8(found.read_bytes()).decode())
+        return tomllib.loads(b"\n".join(in_utf8(found.read_bytes()).splitlines()).decode())
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not TOML: {error}") from None
 
