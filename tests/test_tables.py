@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from madqn.core import parsing, tables
 from madqn.core.errors import InputError
+from madqn.io import parsing, tables
 
 COLUMNS = ("next_state", "reward")
 
 
 def read(tmp_path, text, optional=()):
     path = tmp_path / "table.csv"
-    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    path.write_bytes(text.encode())
     return tables.read_table(path, COLUMNS, optional)
 
 
@@ -43,7 +43,7 @@ def test_spellings_of_one_table(tmp_path, text):
     [
         ("", "is empty"),
         ("next_state,reward\n", "no rows"),
-        ("next_state,rewards\na,1\n", "no column reward. Did you mean rewards"),
+        ("next_state,rewrd\na,1\n", "no column reward. Did you mean rewrd"),
         ("next_state,reward,reward\na,1,2\n", "2 columns named reward"),
         ("title\nnext_state,reward\n\na,1\n \nb,ten\n", "line 6: reward is 'ten'"),
         ("next_state,reward\na,1\nb,\n", "line 3: reward is empty"),
@@ -51,10 +51,8 @@ def test_spellings_of_one_table(tmp_path, text):
         ("next_state,reward\na,1,5\n", "line 2: 'a,1,5' has 3 cells"),
         ("next_state;reward\na;2\nb;1,234\n", "line 3: reward is '1,234', which could be"),
         ("next_state;reward\na;2.5\nb;1.5\nc;1,5\n", "line 4: .* decimal mark"),
-        ("next_state,reward\né,1\n".encode("cp1252"), "not UTF-8"),
-        (b"next_state,reward\n" + b"a,1\n" * 9000 + b"\xe9,1\n", "not UTF-8"),
     ],
-    ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
+    ids=lambda value: value[:24],
 )
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
@@ -113,3 +111,10 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
         csv.writer(file, delimiter=separator).writerows([COLUMNS, *rows])
     table = tables.read_table(path, COLUMNS)
     assert list(zip(table.next_state, parsing.numbers(table, "reward"), strict=True)) == rows
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.text("aé \t\N{NO-BREAK SPACE}", max_size=3), max_size=4), st.integers(0, 2))
+def test_trimming_agrees_with_python(cells, first):
+    found = parsing.trimmed(pd.Series(cells, dtype=parsing.TEXT).iloc[first:])
+    assert found.tolist() == [cell.strip() for cell in cells[first:]]

@@ -23,6 +23,7 @@ from madqn.core.config import (
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
 from madqn.core.validation import listed, respelt
+from madqn.io.text import in_utf8
 from madqn.planning import policies
 
 _PACKAGE = Path(__file__).parents[1]
@@ -45,9 +46,9 @@ def read_toml(path: Path | str) -> dict[str, Any]:
         known = [file.relative_to(PRESETS).as_posix()[:-5] for file in PRESETS.glob("*/*.toml")]
         raise InputError(f"{path} is neither a file nor a preset.{did_you_mean(name, known)}")
     try:
-        return tomllib.loads(found.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+        return tomllib.loads(b"\n".join(in_utf8(found.read_bytes()).splitlines()).decode())
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML: {error}") from None
 
 
 def read_settings(path: Path | str) -> dict[str, Any]:
