@@ -10,8 +10,8 @@ import argparse
 
 import numpy as np
 import pandas as pd
+import synthetic
 
-from madqn.offline import synthetic
 from madqn.offline.options import PlanOptions
 from madqn.offline.plan import make_plan
 from madqn.planning.indices import estimate_indices

@@ -19,8 +19,7 @@ def write_log(path, arms, states):
     import numpy as np
     import pyarrow as pa
     import pyarrow.csv
-
-    from madqn.offline import synthetic
+    import synthetic
 
     rng = np.random.default_rng(0)
     log = synthetic.simulate(synthetic.wear(rng, arms, states), PERIODS, arms // 20, rng)

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import platformdirs
+import synthetic
 
 import madqn
 from madqn.core.algorithms import ALGORITHMS
-from madqn.offline import synthetic
 
 SIZES = {
     "none": ("garnet", {}, {"states": 500, "seed": 7}),

@@ -1,14 +1,13 @@
 """Generate calls.csv: an invented clinic's weekly record of reminder calls.
 
-python examples/make_calls.py
+PYTHONPATH=benchmarks python examples/make_calls.py
 """
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
-from madqn.offline import synthetic
+import synthetic
 
 PATIENTS, WEEKS, CALLS = 300, 12, 30
 

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import synthetic
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from madqn.cli.main import main
 from madqn.core.errors import InputError
-from madqn.offline import posterior, synthetic
+from madqn.offline import posterior
 from madqn.offline.events import Events
 from madqn.offline.gains import q_values
 from madqn.offline.logs import read_log
