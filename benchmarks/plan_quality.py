@@ -56,6 +56,7 @@ def trial(name, states, seed, arms, policy):
     np.add.at(counts, (now[0], state[:-1], action[:-1], state[1:]), 1)
     truth = indices(P)[now]
 
+    log.loc[log.time == PERIODS - 1, "action"] = np.nan  # The period to be planned.
     # Every arm among the best is acted on, or a negative index could never be seen.
     plan = make_plan(log, PlanOptions(budget=budget, gamma=GAMMA, seed=seed, spend_all=True))
     table = plan.table.set_index("arm").sort_index()

@@ -21,6 +21,7 @@ from madqn.offline.options import LogOptions, PlanOptions
 from madqn.offline.plan import make_plan, plan
 from madqn.offline.prior import Prior
 from madqn.offline.rewards import estimate_rewards
+from madqn.offline.slips import refuse_slips
 
 CALLS = Path(__file__).parents[1] / "examples" / "calls.csv"
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -29,7 +30,12 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 def generate(family="ladder", arms=2_000, periods=12, policy="random", seed=200):
     rng = np.random.default_rng(seed)
     P = synthetic.FAMILIES[family](rng, arms, 2)
-    return P, synthetic.simulate(P, periods, arms // 20, rng, policy)
+    return P, undecided(synthetic.simulate(P, periods, arms // 20, rng, policy))
+
+
+def undecided(log):
+    """Leave the last period to be planned, so that its states are the ones to judge by."""
+    return log.assign(action=log.action.mask(log.time == log.time.max()))
 
 
 def true_indices(P, table, gamma=0.95):
@@ -98,7 +104,7 @@ def test_actions_that_went_to_the_worst_arms_are_still_seen_to_help():
     rng = np.random.default_rng(201)
     good = rng.beta(1, 1, (2_000, 1, 1)) * 0.7 + np.array([[0.0, 0.12], [0.1, 0.2]])
     P = np.stack([1 - good, good], -1)
-    log = synthetic.simulate(P, 12, 100, rng, "worst arms")
+    log = undecided(synthetic.simulate(P, 12, 100, rng, "worst arms"))
     after = log.assign(next=log.groupby("arm").state.shift(-1)).groupby(["state", "action"]).next
     assert (after.mean().unstack().diff(axis=1)[1] < 0).all()  # As the raw frequencies have it.
     table = plan(log, 100, draws=200)
@@ -110,7 +116,7 @@ def test_actions_that_went_to_the_worst_arms_are_still_seen_to_help():
 def test_long_records_outweigh_the_prior():
     rng = np.random.default_rng(0)
     P = synthetic.ordered(rng, 6, 2)
-    table = plan(synthetic.simulate(P, 4_000, 3, rng), 2, draws=200)
+    table = plan(undecided(synthetic.simulate(P, 4_000, 3, rng)), 2, draws=200)
     np.testing.assert_allclose(table["index"], true_indices(P, table), atol=0.07)
 
 
@@ -136,7 +142,9 @@ def test_worn_engines_come_first_and_a_repair_is_known_where_never_tried():
         state = np.where(replace, 0, state + rng.choice(3, 60, p=[0.35, 0.6, 0.05]))
     options = PlanOptions(budget=60, state_values=-0.1, action_costs={True: 8}, draws=60)
     found = make_plan(pd.concat(rows), options)
-    assert found.table.state.corr(found.table["index"], method="spearman") > 0.95
+    kept, renewed = (found.table[found.table.pending_action == done] for done in (False, True))
+    assert kept.state.corr(kept["index"], method="spearman") > 0.95
+    assert len(renewed) and (renewed["index"] < kept["index"].median()).all()
     assert (found.dynamics[:12, 1, 0] > 0.85).all()
     assert 0 < found.chosen < 60 and "is left" in found.cautions[-1]
     assert found.table.action.tolist() == (found.table["index"] > 0).tolist()
@@ -266,6 +274,52 @@ def test_the_form_of_a_log_changes_nothing(tmp_path, hasty):
 def test_mistakes_are_named(change, options, message):
     with pytest.raises(InputError, match=message):
         plan(pd.read_csv(CALLS).assign(**change), **{"budget": 5} | options)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda log: log.assign(reward=np.random.default_rng(0).lognormal(0, 1.5, len(log))),
+        lambda log: log.assign(reward=np.where(log.index % 700, 0, 500)),
+        lambda log: log.replace({"P001": "ab", "P002": "aB"}),
+        lambda log: log.drop(index=log.index[log.arm == "P001"][1:]).assign(
+            state=lambda log: log.state.mask(log.arm == "P001", "dead"),
+            reward=lambda log: log.reward.mask(log.arm == "P001", -100),
+        ),
+    ],
+    ids=["heavy tails", "rare sales", "two arms", "one death"],
+)
+def test_what_is_rare_for_a_reason_is_no_slip(change):
+    refuse_slips(read_log(change(pd.read_csv(CALLS)), LogOptions()))
+
+
+def test_outliers_can_be_kept(hasty):
+    log = pd.read_csv(CALLS)
+    log.loc[5, "arm"] = "p006"
+    assert len(plan(log, 5, keep_outliers=True, **hasty)) == 301
+
+
+def test_a_step_that_a_long_scale_has_only_just_reached_is_not_absorbing():
+    rows = [(0, time, time, 0) for time in range(8)] + [(1, 0, 0, 1), (1, 1, -1, 0)]
+    log = read_log(pd.DataFrame(rows, columns=["arm", "time", "state", "action"]), LogOptions())
+    assert Events.count(log).absorbing.tolist() == [True] + [False] * 8
+
+
+def test_actions_still_count_where_states_never_change_but_rewards_do(hasty):
+    rng = np.random.default_rng(0)
+    time, arm = np.indices((10, 60)).reshape(2, -1)
+    log = pd.DataFrame(
+        {"arm": arm, "time": time, "state": arm % 2, "action": rng.random(600) < 0.3}
+    )
+    table = plan(log.assign(reward=log.state * log.action + rng.normal(0, 0.1, 600)), 30, **hasty)
+    np.testing.assert_allclose(table["index"], table.state, atol=0.1)
+
+
+def test_a_programme_with_no_controls_is_pointed_out(hasty):
+    log = generate(arms=100)[1].assign(action=lambda log: log.time >= 6)
+    assert "from when it was taken" in " ".join(
+        make_plan(log, PlanOptions(budget=5, **hasty)).cautions
+    )
 
 
 def test_labels_stay_text_in_files_and_on_the_page(tmp_path, capsys, hasty):

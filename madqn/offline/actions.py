@@ -49,10 +49,11 @@ def budget_costs(log: Log, options: PlanOptions) -> np.ndarray:
     return costs
 
 
-def barred_arms(log: Log, options: PlanOptions) -> np.ndarray:
-    """[arms]: why an arm gets no action, or an empty text."""
+def barred_arms(log: Log, final: np.ndarray, options: PlanOptions) -> np.ndarray:
+    """[arms]: why an arm gets no action, or an empty text. No action matters in `final` states."""
     reasons = np.full(len(log.arms), "", "U8")
-    recent = (log.action > 0) & (log.periods_ago < options.rest)
+    recent = (log.action > 0) & (log.age <= options.rest)
     reasons[log.arm[recent]] = "resting"
+    reasons[log.ended | final[log.current_states]] = "ended"
     reasons[[log.arms.find(arm, "exclude") for arm in options.exclude]] = "excluded"
     return reasons

@@ -54,8 +54,8 @@ def advantages(
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The gain of `actions` over each simpler way, with its interval; and the best rule's actions.
 
-    That rule sees only the state: it serves the states in the best order, and the arms within a
-    state at random.
+    That rule sees only `states`, which may include a pending action: it serves them in the best
+    order, and the arms within one at random.
     """
     candidates = budget.candidates
     members = np.maximum(np.bincount(states[candidates], minlength=states.max() + 1), 1)

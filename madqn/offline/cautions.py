@@ -1,5 +1,7 @@
 """What the person who follows a plan should know about its weak points."""
 
+from itertools import compress
+
 import numpy as np
 
 from madqn.offline.allocation import Budget
@@ -28,10 +30,22 @@ def find_cautions(
             f"{blind:.0%} of past actions went to arms that were never left alone, so the log "
             "cannot separate what the action does from who gets it."
         )
-    if stale := np.count_nonzero((actions > 0) & (log.periods_ago[log.last_rows] > 0)):
+    acted, alone = (
+        log.period_numbers[log.moved & is_] for is_ in (log.action > 0, log.action == 0)
+    )
+    if (unmatched := 1 - np.isin(acted, alone).mean()) > 0.5:
         cautions.append(
-            f"{stale:,} chosen arms have no row in the log's last period; their last known state "
-            "is used. Exclude those that have left."
+            f"{unmatched:.0%} of past actions fell in periods when no arm was left alone, so the "
+            "log cannot separate what the action does from when it was taken."
+        )
+    if absorbing := list(compress(log.states.names, events.absorbing)):
+        listing = ", ".join(map(repr, absorbing[:9])) + ", ..." * (len(absorbing) > 9)
+        cautions.append(f"No arm was seen to leave {listing}, so none is expected to.")
+    last = log.last_rows
+    if stale := np.count_nonzero((actions > 0) & (log.age[last] > (log.action[last] >= 0))):
+        cautions.append(
+            f"{stale:,} chosen arms have no row in the log's last period; their latest "
+            "row is used. Exclude those that have left."
         )
     split = np.isin(ties, ties[actions > 0]) & np.isin(ties, ties[actions == 0])
     if split.any():

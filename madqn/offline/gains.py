@@ -19,14 +19,16 @@ def draw_gains(
     rewards: Rewards,
     features: np.ndarray,
     states: np.ndarray,
+    pending: np.ndarray,
     costs: np.ndarray,
     budget: float,
     gamma: float,
     draws: int,
     rng: Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gains [draws, arms, active actions] of arms now in `states`, and their mean transitions.
+    """The gains [draws, arms, active actions] of arms last in `states`, and their mean transitions.
 
+    Where an arm's action there is `pending`, its gain is averaged over the states that may follow.
     With two actions a gain is the Whittle index. With more it is the action's advantage over
     doing nothing, when later actions are charged the price that minimises the Lagrangian dual.
     """
@@ -38,14 +40,16 @@ def draw_gains(
     for draw, arms, chances in draw_arms(prior, features, draws, rng):
         P, R = events.transitions(chances), rewards.draw(chances, arms, shocks[draw], rng)
         total += chances.sum(1)
-        now = np.arange(len(arms)), states[arms]
+        now = P[np.arange(len(arms)), states[arms], pending[arms]]
+        known = pending[arms] < 0
+        now[known] = np.eye(P.shape[1])[states[arms][known]]
         if len(costs) == 2:
             indices, _ = estimate_indices(P[:, :, 0], P[:, :, 1], R[..., 0], R[..., 1], gamma)
-            gains[draw, arms, 0] = indices[now]
+            gains[draw, arms, 0] = np.vecdot(now, indices)
             continue
         if price is None:
-            price = dual_price(P, R, states[arms], costs, budget * len(arms) / len(states), gamma)
-        q = q_values(P, R - price * costs, gamma)[now] + price * costs
+            price = dual_price(P, R, now, costs, budget * len(arms) / len(states), gamma)
+        q = _q_now(P, R - price * costs, now, gamma) + price * costs
         gains[draw, arms] = q[:, 1:] - q[:, :1]
     return gains, events.transitions(total[:, None])[0]
 
@@ -65,15 +69,19 @@ def q_values(P: np.ndarray, R: np.ndarray, gamma: float) -> np.ndarray:
 
 
 def dual_price(
-    P: np.ndarray, R: np.ndarray, states: np.ndarray, costs: np.ndarray, budget: float, gamma: float
+    P: np.ndarray, R: np.ndarray, now: np.ndarray, costs: np.ndarray, budget: float, gamma: float
 ) -> float:
-    """What a unit of budget is worth in later periods."""
+    """What a unit of budget is worth in later periods. `now` holds chances [arms, states]."""
     count, size, actions = R.shape
     arms = Arms("budget", np.zeros(count, np.int64), np.array([0, size]), costs[None], budget)
     prices = price_grid(arms, gamma, float(np.ptp(R)) or 1.0, _PRICES)
     each = np.arange(count)
-    q = np.stack([q_values(P, R - price * costs, gamma)[each, states] for price in prices])
+    q = np.stack([_q_now(P, R - price * costs, now, gamma) for price in prices])
     return prices[best_context(q, prices, each, np.ones((count, actions), bool), budget, gamma)]
+
+
+def _q_now(P: np.ndarray, R: np.ndarray, now: np.ndarray, gamma: float) -> np.ndarray:
+    return np.einsum("as,asb->ab", now, q_values(P, R, gamma))
 
 
 def _worth(rewards: Rewards, gamma: float) -> np.ndarray:

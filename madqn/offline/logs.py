@@ -14,7 +14,7 @@ from madqn.core import parsing, tables
 from madqn.core.errors import InputError, did_you_mean
 from madqn.offline.labels import Labels
 from madqn.offline.options import LogOptions
-from madqn.offline.times import in_periods, read_times
+from madqn.offline.times import in_periods, periods_ago, read_times
 
 ROLES = ("arm", "time", "state", "action", "reward", "next_state", "terminated")
 Source: TypeAlias = pd.DataFrame | str | Path
@@ -48,6 +48,9 @@ class Log:
     features: pd.DataFrame
     """[arms]: the last value given in each feature column."""
     period: str
+    source: str
+    lines: pd.Index
+    """Where each row stands in the source."""
     rows_read: int
     skipped: list[Skipped]
 
@@ -62,7 +65,45 @@ class Log:
     @cached_property
     def current_states(self) -> np.ndarray:
         following = self.next_state[self.last_rows]
-        return np.where(following >= 0, following, self.state[self.last_rows])
+        return np.where((following >= 0) & ~self.ended, following, self.state[self.last_rows])
+
+    @cached_property
+    def ended(self) -> np.ndarray:
+        """[arms]"""
+        return self.terminated[self.last_rows]
+
+    @cached_property
+    def state_count(self) -> int:
+        """With the state that `with_end_state` adds."""
+        return max(len(self.states), self.next_state.max() + 1)
+
+    @cached_property
+    def last_stops(self) -> np.ndarray:
+        """[states]: whether an arm's record stops there while the log goes on."""
+        stopped = self.ended | (self.periods_ago[self.last_rows] > 0)
+        return np.bincount(self.current_states[stopped], minlength=self.state_count) > 0
+
+    @cached_property
+    def period_numbers(self) -> np.ndarray:
+        """Each row's period, counting only those that have rows."""
+        return pd.factorize(self.periods_ago, sort=True)[0].astype(np.int32)
+
+    @cached_property
+    def age(self) -> np.ndarray:
+        """How many periods each row lies before the one to be planned.
+
+        That is the log's last period if nothing was done in it yet, and otherwise the next.
+        Action 0 needs to be the passive one.
+        """
+        last = self.last_rows[self.periods_ago[self.last_rows] == 0]
+        done = (self.action[last] > 0) | ((self.next_state[last] >= 0) & ~self.terminated[last])
+        return self.periods_ago + done.any()
+
+    @cached_property
+    def pending_actions(self) -> np.ndarray:
+        """[arms]: the action taken in the current state, whose outcome is not logged; or -1."""
+        last = self.last_rows
+        return np.where((self.age[last] > 0) & (self.next_state[last] < 0), self.action[last], -1)
 
     @cached_property
     def moved(self) -> np.ndarray:
@@ -73,6 +114,14 @@ class Log:
         order = np.argsort(np.arange(len(self.actions)) != first, kind="stable")
         numbers = np.append(order.argsort(), -1).astype(np.int32)
         return replace(self, actions=self.actions.take(order), action=numbers[self.action])
+
+    def with_end_state(self) -> "Log":
+        """Rows that end an episode lead to one more state, which has no label and pays nothing."""
+        if not self.terminated.any():
+            return self
+        action = np.where(self.terminated, self.action.clip(0), self.action)
+        next_state = np.where(self.terminated, len(self.states), self.next_state)
+        return replace(self, action=action, next_state=next_state)
 
 
 def announce(log: Log) -> None:
@@ -143,7 +192,7 @@ def read_log(
         states=states,
         actions=actions,
         arm=renumbered,
-        periods_ago=np.round(clock.max() - clock),
+        periods_ago=periods_ago(clock, _last_rows(renumbered)),
         state=state[rows],
         action=action[rows],
         next_state=next_state[rows],
@@ -152,6 +201,8 @@ def read_log(
         last_seen=table[name["time"]].iloc[last].reset_index(drop=True),
         features=_last_values(table[list(features)], rows, renumbered),
         period=period_in_words,
+        source=table.attrs["source"],
+        lines=table.index[rows].astype(np.int32),
         rows_read=len(table),
         skipped=skipped,
     )

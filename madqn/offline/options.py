@@ -53,9 +53,11 @@ class PlanOptions(LogOptions):
     exclude: Annotated[list[Any], Listed] = []
     """Arms that get no action, as in A17,B02."""
     rest: Annotated[int, Field(ge=0)] = 0
-    """Give no action to an arm that had one in the log's last so many periods."""
+    """Give no action to an arm that had one in the last so many periods."""
     spend_all: bool = False
     """Use the whole budget, also where an action is expected to lose more than it gains."""
+    keep_outliers: bool = False
+    """Where a rare label or an extreme reward looks like a slip, keep it rather than stop."""
     seed: Annotated[int, Field(ge=0)] = 0
     """For the random draws, and for breaking ties."""
     draws: Annotated[int, Field(ge=20, le=10_000)] | None = None

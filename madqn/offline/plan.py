@@ -13,17 +13,22 @@ from madqn.core.validation import validated
 from madqn.offline.actions import barred_arms, budget_costs, put_passive_first
 from madqn.offline.allocation import Budget, advantages, interval
 from madqn.offline.cautions import find_cautions
-from madqn.offline.events import Events
+from madqn.offline.events import FEW_STATES, Events
 from madqn.offline.features import feature_matrix
 from madqn.offline.gains import draw_gains
 from madqn.offline.logs import Log, Source, announce, read_log
 from madqn.offline.options import PlanOptions
-from madqn.offline.rewards import Rewards, estimate_rewards
+from madqn.offline.rewards import Rewards, estimate_rewards, final_states
+from madqn.offline.slips import refuse_slips
 
 MOST_STATES, MOST_ACTIONS = 200, 20
 _FEWEST_DRAWS, _MOST_DRAWS = 40, 500
 _WORK = 200_000_000
 """Arms times draws times the entries of a transition matrix: some ten seconds."""
+_HOW_TO_BIN = (
+    "Bin them into a handful of ranges or groups first: round the column or, in pandas, use "
+    "pd.qcut(log.{}, 4, labels=False)."
+)
 
 logger = logging.getLogger("madqn")
 
@@ -62,21 +67,24 @@ def make_plan(source: Source, options: PlanOptions) -> Plan:
     log = read_log(source, options, options.features)
     announce(log)
     _check_size(log)
-    log = put_passive_first(log, options)
+    if not options.keep_outliers:
+        refuse_slips(log)
+    log = put_passive_first(log, options).with_end_state()
     events = Events.count(log)
     _check_evidence(log, events)
     rewards, features = estimate_rewards(log, events, options), feature_matrix(log.features)
-    costs, barred = budget_costs(log, options), barred_arms(log, options)
+    costs, barred = budget_costs(log, options), barred_arms(log, final_states(log, events), options)
     draws = options.draws or _default_draws(log)
     require_memory(16 * draws * len(log.arms) * len(costs), f"A plan with {draws:,} draws")
 
-    rng, states = np.random.default_rng(options.seed), log.current_states
+    rng = np.random.default_rng(options.seed)
+    states, pending = log.current_states, log.pending_actions
     gains, dynamics = draw_gains(
-        rewards, features, states, costs, options.budget, options.gamma, draws, rng
+        rewards, features, states, pending, costs, options.budget, options.gamma, draws, rng
     )
     shuffled = rng.permutation(len(states))
     budget = Budget(options.budget, costs, shuffled[barred[shuffled] == ""], options.spend_all)
-    ties = _ties(rewards, features, states, barred)
+    ties = _ties(rewards, features, states, pending, barred)
     expected = _share(gains.mean(0, dtype=float), ties)
     actions = budget.spend(expected)
 
@@ -97,11 +105,13 @@ def make_plan(source: Source, options: PlanOptions) -> Plan:
             **_counts(log),
             "tied": np.bincount(ties)[ties],
             "last_seen": log.last_seen,
+            "pending_action": log.actions.cells.convert_dtypes().reindex(pending).array,
             "note": barred,
         }
     )
     order = np.lexsort((shuffled.argsort(), -index, barred != "", actions == 0))
-    over_others, rule = advantages(gains, actions, states, budget)
+    situations = states * (len(costs) + 1) + pending + 1
+    over_others, rule = advantages(gains, actions, situations, budget)
     served = pd.DataFrame({"state": states, "action": rule})[rule > 0].value_counts()
     cautions = find_cautions(log, events, budget, actions, ties)
     for caution in cautions:
@@ -115,8 +125,15 @@ def _check_size(log: Log) -> None:
         if len(labels) > most:
             raise InputError(
                 f"The log has {len(labels):,} different {labels.kind}s, and a plan can have "
-                f"{most}. Group them into ranges first."
+                f"{most}. {_HOW_TO_BIN.format(labels.kind)}"
             )
+    moves = np.bincount((log.state * len(log.states) + log.next_state)[log.moved])
+    if len(log.states) > FEW_STATES and 2 * (unique := (moves == 1).sum()) > moves.sum():
+        raise InputError(
+            f"The log has {len(log.states):,} different states, too many to learn from: "
+            f"{unique:,} of its {moves.sum():,} transitions are like no other. "
+            f"{_HOW_TO_BIN.format('state')}"
+        )
     if len(log.actions) < 2:
         raise InputError("The log shows fewer than two actions, so it cannot compare them.")
 

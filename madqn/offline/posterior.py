@@ -94,10 +94,10 @@ class _Arms:
             events.state * len(events.pooled) + events.next_state, return_inverse=True
         )
         (active,) = events.action.nonzero()
-        self.quirk_event = np.append(np.arange(events.moves), active)
-        self.quirk_column = np.repeat(
-            [columns.shared[0], columns.own[0]], [events.moves, len(active)]
-        )
+        (moves,) = (events.in_season < events.moves).nonzero()
+        shared = shared[events.in_season[moves]]
+        self.quirk_event = np.append(moves, active)
+        self.quirk_column = np.repeat([columns.shared, columns.own], [len(moves), len(active)])
         self.quirk = normals + np.append(shared, shared.max() + 1 + np.arange(len(active)))
         self.hidden = _Particle(
             rng.standard_normal((self.quirk.max() + 1, len(arms)), np.float32),

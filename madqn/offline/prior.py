@@ -142,13 +142,15 @@ class Prior:
 def _terms(events: Events, worth: np.ndarray, columns: Columns) -> Iterator[Term]:
     states, actions, _ = events.pooled.shape
     state, action, next_state = events.state, events.action, events.next_state
+    off_season = len(events.row) - len(events.off_season)
 
     def patterns(groups: np.ndarray, weights: np.ndarray, first: int = 0) -> sparse.csr_array:
-        """One pattern a group, over the events from `first` on."""
+        """One pattern a group, over the events from `first` on, in season and out."""
         (used,) = weights.nonzero()
         _, column = np.unique(groups[used], return_inverse=True)
         shape = len(events.row), column.max(initial=0) + 1
-        return sparse.csr_array((weights[used].astype(float), (first + used, column)), shape)
+        placed = sparse.csr_array((weights[used].astype(float), (first + used, column)), shape)
+        return placed if first == off_season else placed[events.in_season]
 
     height = 2 * (worth - worth.min()) / (np.ptp(worth) or 1) - 1
     rank = worth.argsort(kind="stable").argsort()
@@ -163,7 +165,7 @@ def _terms(events: Events, worth: np.ndarray, columns: Columns) -> Iterator[Term
     each_move = patterns(state * states + next_state, every)
     lift, step_up, stay = (patterns(action, active * tendency) for tendency in tendencies)
     each_action, each_effect = patterns(action, active), patterns(np.arange(events.moves), active)
-    chosen = np.arange(states * actions) % actions
+    chosen = np.arange(events.choices) % actions
     favour = patterns(chosen, chosen > 0, events.moves)
     each_choice = patterns(np.arange(len(chosen)), chosen > 0, events.moves)
     firsts = events.moves + len(chosen)
@@ -181,6 +183,10 @@ def _terms(events: Events, worth: np.ndarray, columns: Columns) -> Iterator[Term
     yield Term("added", patterns(action, active * as_elsewhere), average, 0.03, confidence=1)
     yield Term("added", each_effect, average, 0.08, confidence=2)
     yield Term("added", each_action, columns.fade, 0.2, mean=0.35, confidence=_FIRM)
+    if len(twins := events.off_season):
+        seasonal = patterns(together[twins], height[next_state[twins]], off_season)
+        yield Term("nature", seasonal, average, 1.0, confidence=_FIRM)
+        yield Term("nature", patterns(twins, every[twins], off_season), average, 0.3, confidence=1)
 
     # How arms with other traits differ from it.
     for traits, size, response in (

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 from scipy import sparse
 
@@ -11,6 +12,7 @@ from madqn.core.errors import InputError
 from madqn.offline.events import FEW_STATES, Events, indicators
 from madqn.offline.logs import Log
 from madqn.offline.options import LogOptions
+from madqn.offline.seasons import seasonal_rewards
 
 _EM_ROUNDS = 60
 _EM_ARMS = 5_000
@@ -84,7 +86,9 @@ def given_rewards(log: Log, options: LogOptions) -> np.ndarray:
 
 def estimate_rewards(log: Log, events: Events, options: LogOptions) -> Rewards:
     """What `options` give, plus the reward column if it was read."""
-    common = given_rewards(log, options)[events.state, events.action]
+    given = np.zeros(events.pooled.shape[:2])
+    given[: len(log.states)] = given_rewards(log, options)
+    common = given[events.state, events.action]
     if log.reward is None:
         return Rewards.alike(events, common)
     rows = log.moved & ~np.isnan(log.reward)
@@ -92,13 +96,18 @@ def estimate_rewards(log: Log, events: Events, options: LogOptions) -> Rewards:
         raise InputError("No row of the log has both a reward and a next state.")
     move, reward = events.move_numbers(log, rows), log.reward[rows]
     counts = np.bincount(move, minlength=events.moves)
-    means = np.bincount(move, reward, events.moves) / np.maximum(counts, 1)
-    noise = ((reward - means[move]) ** 2).sum() / max(len(move) - np.count_nonzero(counts), 1)
+    means, noise = _means(move, reward, counts)
+    exact = noise <= _EXACT * reward.var() or np.ptp(reward) == 0
+    if not exact:
+        reward = reward - seasonal_rewards(log, rows, reward - means[move])
+        means, noise = _means(move, reward, counts)
+    final = final_states(log, events)
     pooled = _smooth(events, counts, means, noise)
-    if noise <= _EXACT * reward.var() or np.ptp(reward) == 0:
+    pooled = np.where(final[events.state], _mean_by_state(log)[events.state], pooled)
+    if exact:
         return Rewards.alike(events, common + pooled)
 
-    design = _ways_to_differ(events, pooled)
+    design = _ways_to_differ(events, pooled) * ~final[events.state, None]
     shape = len(log.arms), events.moves
     arm_counts, arm_sums = (
         sparse.csr_array((values, (log.arm[rows], move)), shape)
@@ -106,8 +115,29 @@ def estimate_rewards(log: Log, events: Events, options: LogOptions) -> Rewards:
     )
     squares = np.bincount(log.arm[rows], (reward - pooled[move]) ** 2, len(log.arms))
     weights, covariances, noise = _mixed_model(design, arm_counts, arm_sums, squares, noise)
-    error = np.sqrt(noise / np.maximum(events.pairs @ counts, 1))
+    error = np.sqrt(noise / np.maximum(events.pairs @ counts, 1)) * ~final.repeat(len(given.T))
     return Rewards(events, common + pooled, error, design, weights, np.linalg.cholesky(covariances))
+
+
+def final_states(log: Log, events: Events) -> np.ndarray:
+    """[states]: the absorbing ones in which nothing shows that an action changes the reward."""
+    telling = events.pooled[:, 1:].sum((1, 2)) > 0
+    for state in np.flatnonzero(events.absorbing & telling):
+        earned = [] if log.reward is None else log.reward[log.state == state]
+        telling[state] = pd.Series(earned).nunique() > 1
+    return events.absorbing & ~telling
+
+
+def _mean_by_state(log: Log) -> np.ndarray:
+    """[states]: from all rows, as those of a final state may have no next one. 0 without any."""
+    means = pd.Series(log.reward).groupby(log.state).mean()
+    return means.reindex(range(log.state_count)).fillna(0).to_numpy()
+
+
+def _means(move: np.ndarray, reward: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each move's mean reward, and the variance about those."""
+    means = np.bincount(move, reward, len(counts)) / np.maximum(counts, 1)
+    return means, ((reward - means[move]) ** 2).sum() / max(len(move) - np.count_nonzero(counts), 1)
 
 
 def _smooth(events: Events, counts: np.ndarray, means: np.ndarray, noise: float) -> np.ndarray:
@@ -159,7 +189,6 @@ def _mixed_model(
         left = (
             squares[some].sum() - 2 * (weights * moments[some]).sum() + (gram[some] * second).sum()
         )
-        noise = max(left / rows, floor)
         # A Newton step: EM's own step for the mean crawls where few rows show an action.
         information = gram[some] - gram[some] @ covariances @ gram[some] / noise
         slope = moments[some] - np.einsum("aij,aj->ai", gram[some], weights)
@@ -167,4 +196,5 @@ def _mixed_model(
         covariance = covariances.mean(0) + deviations.T @ deviations / len(weights)
         covariance += floor * np.eye(terms)
         mean = mean + np.linalg.lstsq(information.sum(0), slope.sum(0), rcond=1e-8)[0]
+        noise = max(left / rows, floor)  # Last, as all the above belongs to the old noise.
     return *posterior(slice(None)), noise

@@ -16,6 +16,10 @@ _QUARTER = r"\d{4}-?Q[1-4]"
 _COUNTED = r"(?i)^(?:period|step|day|week|wk|month|quarter|year|[ptdwmq])[ _-]?(\d+)$"
 _YEAR_LAST = r"\d\d?[./-]\d\d?[./-]\d\d"
 _GAPS_PER_DOUBLING = 3
+_STRAGGLERS = 0.1
+"""Fewer rows than this share of a usual period's do not make a period of their own."""
+_NEARLY_A_PERIOD = 0.88
+"""More than six days of a week, and less than February among months."""
 _FIRST_YEAR, _LAST_YEAR = 1700, 2200
 _DAY = pd.Timedelta(days=1)
 
@@ -59,6 +63,18 @@ def in_periods(
             return np.busday_count(days.min(), days).astype(float), "1 working day"
     unit = "" if not dated else " day" if length == 1 else " days"
     return times / length, f"{length:.4g}{unit}"
+
+
+def periods_ago(clock: np.ndarray, last_rows: np.ndarray) -> np.ndarray:
+    """How many periods each time of `clock` lies before the log's last period.
+
+    That period is where the arms' latest rows gather, so a few late rows do not move it.
+    """
+    latest = np.sort(clock[last_rows])
+    rows_a_period = len(clock) / len(pd.unique(clock.round()))
+    end = latest[-min(1 + int(_STRAGGLERS * rows_a_period), len(latest))]
+    now = np.quantile(latest[latest > end - _NEARLY_A_PERIOD], 0.5, method="lower")
+    return np.round(now - clock).clip(0, np.iinfo(np.int32).max).astype(np.int32)
 
 
 def _usual_gap(gaps: np.ndarray, dated: bool) -> float:

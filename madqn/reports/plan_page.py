@@ -54,16 +54,17 @@ def _dynamics(plan: Plan) -> list[dict[str, Any]]:
     states, actions = plan.log.states.names, plan.log.actions.names
     tries = plan.rewards.events.pooled.sum(2)
     shown = np.unique(np.linspace(0, len(states) - 1, _STATES_SHOWN).round().astype(int))
+    next_states = [*states, "(ends)"]
     rows = []
     for state in shown:
         for action, chances in enumerate(plan.dynamics[state]):
-            likeliest = np.sort(np.argsort(-chances)[:5])
+            likeliest = [to for to in np.sort(np.argsort(-chances)[:5]) if chances[to] >= 0.01]
             rows.append(
                 {
                     "state": states[state] if action == 0 else "",
                     "action": actions[action],
                     "seen": tries[state, action],
-                    "next": [(states[to], chances[to]) for to in likeliest if chances[to] >= 0.01],
+                    "next": [(next_states[to], chances[to]) for to in likeliest],
                 }
             )
     return rows
