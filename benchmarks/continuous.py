@@ -26,6 +26,15 @@ OTHERS = {
     "CartPole-blurred": (vector_envs.blurred_cart_pole, 20_000),
     "docking": (vector_envs.docking(2), 20_000),
 }
+UNASSISTED = {
+    "algo": "dqn",
+    "n_step": 1,
+    "dueling": False,
+    "layer_norm": False,
+    "batch_size": 64,
+    "lr": 1e-3,
+}
+"""madqn's own network and TD updates, with no model."""
 
 
 def zoo_settings(env):
@@ -34,14 +43,14 @@ def zoo_settings(env):
     settings = dict(zip(names, ZOO[env], strict=True))
     settings["epsilon_steps"] = round(settings.pop("epsilon_share") * settings["steps"])
     fixed = {"hidden": (256, 256), "tau": 1.0, "huber": 1.0, "max_grad_norm": 10.0}
-    return settings | fixed | {"algo": "dqn", "double": False, "standardise": False}
+    return UNASSISTED | settings | fixed | {"double": False, "standardise": False}
 
 
 def ours(env, seeds, **settings):
     """The seeds train as one batch, so each is charged its share. Evaluation is not counted,
     and neither is time that the processor gave to other programs."""
     wall, processor = time.perf_counter(), time.process_time()
-    run = train(env, seeds=seeds, eval_every=settings["steps"] // 10, **settings)
+    run = train(env, seeds=seeds, eval_every=settings["steps"] // 10, eval_episodes=10, **settings)
     share = min((time.process_time() - processor) / (time.perf_counter() - wall), 1) / seeds
     return [
         {
@@ -64,6 +73,8 @@ def measure(name, method, seeds):
             ]
         case "dqn-zoo":
             return ours(env, seeds, **zoo_settings(env))
+        case "dqn":
+            return ours(env, seeds, steps=steps, **UNASSISTED)
     return ours(env, seeds, algo=method, steps=steps)
 
 

@@ -11,8 +11,8 @@ import timeit
 import numpy as np
 from scipy import optimize, sparse
 
-from madqn.planning.arms_oracle import ArmsOracle
-from madqn.planning.dual import decide, price_grid
+from madqn.arms.dual import decide, price_grid
+from madqn.arms.oracle import ArmsOracle
 from madqn.problems.builtin import built_in
 from madqn.problems.own_arms import Arm, coupled
 

@@ -18,7 +18,7 @@ import platformdirs
 import synthetic
 
 import madqn
-from madqn.core.algorithms import ALGORITHMS
+from madqn.agents.algorithms import ALGORITHMS
 
 SIZES = {
     "none": ("garnet", {}, {"states": 500, "seed": 7}),

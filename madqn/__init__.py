@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, Any
 from madqn.problems import builtin
 
 if TYPE_CHECKING:
+    from madqn.api.agent import Agent as Agent
     from madqn.api.experiments import compare as compare
     from madqn.api.experiments import sweep as sweep
-    from madqn.api.runs import load as load
-    from madqn.api.runs import train as train
     from madqn.api.solving import solve as solve
+    from madqn.api.training import load as load
+    from madqn.api.training import train as train
 
 _HOMES = {
     "api.experiments": ["compare", "sweep"],
-    "api.runs": ["train", "load"],
+    "api.training": ["train", "load"],
     "api.solving": ["solve", "solve_arms"],
     "core.errors": ["InputError"],
+    "agents.exploration": ["Situation"],
+    "core.experience": ["Transition"],
     "core.mdp": ["MDP"],
     "core.pricing": ["Pricing"],
     "offline.plan": ["plan"],
@@ -28,11 +31,12 @@ _HOMES = {
     "planning.mbupdate": ["MBUpdate", "Targets", "Sweeps", "backup"],
     "planning.pooling": ["Pooled"],
     "planning.prioritised": ["PrioritisedSweeping"],
-    "planning.solving": ["Solve"],
-    "planning.arm_solving": ["SolveArms"],
+    "planning.model_solving": ["Solve"],
+    "arms.mbupdate": ["SolveArms"],
     "problems.arms_env": ["ArmsEnv"],
     "problems.own_arms": ["Arm", "rested", "restless", "coupled"],
-    "training.run": ["Run"],
+    "api.run": ["Run"],
+    "api.agent": ["Agent"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from madqn.training import devices
+from madqn.agents import devices
 
 _setup_privateuseone_for_python_backend("gpu")  # A CPU build has no device guard for cuda itself.
 
@@ -169,7 +169,7 @@ def gpu():
         )
         stack.enter_context(replaced)
         stack.enter_context(mock.patch.object(devices, "GPU", GPU))
-        stack.enter_context(mock.patch("torch.inference_mode", torch.no_grad))
+        stack.enter_context(mock.patch("torch.inference_mode", return_value=nullcontext()))
         stack.callback(torch._C._set_only_lift_cpu_tensors, torch._C._only_lift_cpu_tensors())
         torch._C._set_only_lift_cpu_tensors(True)
         stack.enter_context(Factories())

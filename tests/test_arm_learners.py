@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from toys import random_arrays
 
 import madqn
-from madqn.planning.smoothing import share_between_actions
+from madqn.arms.smoothing import share_between_actions
 from madqn.training import launch
 
 CIRCULAR = [-0.439024, 0.439024, 0.865182, -0.865182]
@@ -80,6 +80,7 @@ def test_learners_approach_the_exact_indices(env, algo, steps, exact, error):
 
 
 @pytest.mark.parametrize(("algo", "steps"), [("qwi", 20_000), ("ma-qwi", 2_000), ("qwinn", 2_500)])
+@pytest.mark.slow
 def test_average_reward_indices(algo, steps):
     run = train(
         "circular", algo, steps, gamma=1, env_kwargs={"stay": 0.5, "arms": 100, "active": 20}
@@ -108,6 +109,7 @@ def two_types():
     ("algo", "steps", "error"),
     [("qwi", 50_000, 0.05), ("ma-qwi", 10_000, 0.05), ("qwinn", 2_500, 0.2)],
 )
+@pytest.mark.slow
 def test_types_of_different_sizes(algo, steps, error):
     found = train(two_types(), algo, steps).evaluate()
     assert found["indices"][0] == pytest.approx(found["exact_indices"], abs=error)
@@ -125,8 +127,9 @@ def test_on_policy_learners_activate_the_highest_indices(algo):
         }
     ).learner
     learner.pricing.prices[0, :, 0] = priority = torch.tensor([1.0, 3, 2, 0])
-    learner.experience.walk.until_step.fill_(30)
-    learner.experience.walk.until_episode.fill_(1)
+    learner.experience.actor.until_step.fill_(30)
+    learner.experience.actor.until_episode.fill_(1)
+    learner.expect(1)
     learner.simulate()
     states, actions = (column[0, :30] for column in learner.experience.replay[:2])
     assert (actions.sum(1) == 4).all()
@@ -167,6 +170,7 @@ def test_no_step_exceeds_the_budget(seed, share, epsilon, algo):
     ("algo", "steps"),
     [("lagrange-q", 300_000), ("ma-lagrange-q", 5_000), ("ma-lagrange-dqn", 2_000)],
 )
+@pytest.mark.slow
 def test_lagrangian_learners_come_near_the_joint_optimum(algo, steps):
     assert train("coupled", algo, steps).evaluate()["value"][0] > 0.985 * 22.005736
 

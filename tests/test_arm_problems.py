@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from madqn.arms.oracle import ArmsOracle
 from madqn.core.errors import InputError
-from madqn.planning.arms_oracle import ArmsOracle
 from madqn.planning.indices import whittle_indices
 from madqn.problems.arm_files import holds_arms, read_arms
 from madqn.problems.arms_env import ArmsEnv

@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 from scipy import optimize
 from scipy.linalg import block_diag
 
-from madqn.planning import joint, rollouts
-from madqn.planning.arms_oracle import ArmsOracle
-from madqn.planning.dual import price_grid
+from madqn.arms import joint, rollouts
+from madqn.arms.dual import price_grid
+from madqn.arms.oracle import ArmsOracle
 from madqn.problems.builtin import built_in
 from madqn.problems.own_arms import Arm, coupled, rested, restless
 
 
 @pytest.fixture(autouse=True)
 def shorter_simulations(monkeypatch):
-    plan = rollouts._PLANS["high"]._replace(arm_steps=2_000_000)
-    monkeypatch.setitem(rollouts._PLANS, "high", plan)
+    plan = rollouts._EFFORTS["high"]._replace(arm_steps=2_000_000)
+    monkeypatch.setitem(rollouts._EFFORTS, "high", plan)
 
 
 def random_problem(seed, coupling):

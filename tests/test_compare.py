@@ -6,9 +6,10 @@ from scipy import stats
 
 import madqn
 from madqn.cli.main import main
-from madqn.core.config import Config
 from madqn.experiments.records import Record
+from madqn.problems.grids import gridworld
 from madqn.reports.comparison import ComparisonReport
+from madqn.training.defaults import complete
 from madqn.training.folder import Saver
 
 SHORT = {"algo": "q", "steps": 200, "eval_every": 100}
@@ -20,7 +21,7 @@ def record(curves, every=100, metric="score"):
         for seed, values in enumerate(curves)
         for row, value in enumerate(values, 1)
     ]
-    return Record(Config(seeds=len(curves)), {"known": True}, rows, None)
+    return Record(complete({"seeds": len(curves)}, gridworld()), {"known": True}, rows, None)
 
 
 def saved(run, folder):

@@ -1,5 +1,7 @@
 """Policies as torch modules, and videos."""
 
+from itertools import pairwise
+
 import gymnasium
 import imageio.v2 as imageio
 import numpy as np
@@ -54,14 +56,16 @@ def test_arms_have_no_policy_module():
 def test_a_video_shows_the_greedy_episode(words, cli, tmp_path):
     run = madqn.train("CartPole-v1", algo="dqn", out="run", **QUICK)
     assert cli("evaluate", "run", "--seed", 1, "--video", *words)[0] == 0
-    env, frames, ended = gymnasium.make("CartPole-v1"), 1, False
+    env, frames, ended = gymnasium.make("CartPole-v1", render_mode="rgb_array"), [], False
     seen, _ = env.reset(seed=0)
+    frames.append(env.render())
     while not ended:
         seen, _, ended, _, _ = env.step(run.act(seen, seed=1))
-        frames += 1
+        frames.append(env.render())
     film = imageio.mimread(tmp_path / (words[0] if words else "run/video.mp4"))
     assert film[0].shape[:2] == (400, 600) and (film[0] != film[-1]).any()
-    assert frames - 2 <= len(film) <= frames  # A GIF merges frames that are the same.
+    distinct = 1 + sum((old != new).any() for old, new in pairwise(frames))
+    assert len(film) == (distinct if words else len(frames))  # A GIF merges equal frames.
 
 
 @pytest.mark.parametrize(

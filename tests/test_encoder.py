@@ -30,16 +30,16 @@ def test_an_update_follows_the_gradient_of_autograd():
     module = convolution()
     untouched = copy.deepcopy(module.state_dict())
     given = QUICK | {"algo": "dqn", "encoder": module, "learning_starts": 0, "batch_size": 4}
-    given |= {"huber": 0, "value_scale": 1}
+    given |= {"huber": 0, "value_scale": 1, "double": False}
     start = madqn.train(pictures, steps=1, **given | {"learning_starts": 9})
     state = madqn.train(pictures, steps=1, **given).trainer.learner.state
-    seen, action, reward, ahead, ended = (column[0, 0] for column in state.experience.replay)
+    seen, action, reward, ahead, ended = (column[0, 0] for column in state.experience.replay[:5])
     values = start.policy().q_values.requires_grad_()
     target = reward + 0.9 * ~ended * values(ahead).max().detach()
     ((values(seen)[0, action] - target) ** 2 / 2).backward()
     trained = [values.encoder[0].weight, values.encoder[0].bias, values.encoder[1].weight]
     expected = torch.cat([weights.grad.flatten() for weights in trained])
-    torch.testing.assert_close(state.adam.mean.encoder[0, 0] / 0.1, expected, rtol=1e-3, atol=1e-6)
+    torch.testing.assert_close(state.adam.mean.module[0, 0] / 0.1, expected, rtol=1e-3, atol=1e-6)
     torch.testing.assert_close(module.state_dict(), untouched)
 
 

@@ -224,7 +224,7 @@ class MaskedVectors(Masked):
         (Masked, {"algo": "maql", "mb_update": "prioritised"}),
         (Masked, {"algo": "dqn"}),
         (Masked, {"algo": "dqn", "double": True}),
-        (MaskedVectors, {"algo": "dqn", "value_scale": 1}),
+        (MaskedVectors, {"algo": "dqn", "value_scale": 1, "dueling": False}),
     ],
 )
 def test_an_illegal_action_has_no_effect(env, settings):
@@ -240,12 +240,12 @@ def test_an_illegal_action_has_no_effect(env, settings):
             **settings,
         }
     )
-    state = trainer.learner.state
-    illegal = state.q if hasattr(state, "q") else state.online.layers[-1].bias
+    saved = trainer.learner.saved()
+    illegal = saved["q"] if "q" in saved else trainer.learner.state.online.layers[-1].bias
     illegal[..., 1] = 100
     list(trainer.snapshots())
     run, observation = madqn.Run(trainer), env().reset()[0]
-    q = trainer.learner.q_values(trainer.learner.experience.walk.observation[0]).flatten()
+    q = trainer.learner.q_values(trainer.learner.experience.actor.observation[0]).flatten()
     assert (q[0], q[1]) == (pytest.approx(2, abs=0.1), pytest.approx(100, abs=5))
     assert run.act(observation, action_mask=[1, 0]) == 0
 
@@ -262,7 +262,7 @@ def test_masks_are_opt_in():
 def test_a_nan_reward_stops_with_the_step_and_keeps_the_checkpoint(tmp_path):
     steps = itertools.count(1)
     env = wrappers.TransformReward(Chain(), lambda reward: np.nan if next(steps) == 35 else reward)
-    with pytest.raises(madqn.InputError, match=r"Step 35 of seed 0: .* reward nan"):
+    with pytest.raises(madqn.InputError, match=r"Step 35 of seed 0: .*reward nan"):
         madqn.train(env, algo="q", steps=100, out=tmp_path, checkpoint_every=1e-9, eval_episodes=0)
     assert np.isfinite(madqn.load(tmp_path).q_values()).all()
 
@@ -281,7 +281,7 @@ def test_a_step_touches_no_more_memory_with_100_000_states():
             compile="off",
         )
         learner = run.trainer.learner
-        learner.experience.walk.until_step.add_(5)
+        learner.experience.actor.until_step.add_(5)
         with torch.profiler.profile(profile_memory=True) as profile:
             learner.simulate()
         return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())

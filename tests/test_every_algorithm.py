@@ -10,7 +10,7 @@ import pytest
 from toys import Corridor, assert_same_learning
 
 import madqn
-from madqn.core.algorithms import ALGORITHMS
+from madqn.agents.algorithms import ALGORITHMS
 
 PROBLEMS = {"none": "gridworld", "rested": "rested-3", "restless": "circular", "budget": "coupled"}
 SMALL = {"hidden": (16, 16), "fit_epochs": 3, "seed": 6, "seeds": 2, "compile": "off"}
@@ -33,7 +33,7 @@ def train(case, **changes):
 def killed_run(case, folder):
     """Trains without end in another process, which dies a random while after its first rows."""
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["madqn.api.runs", "madqn.reports.board", "scipy.spatial"])
+    processes.set_forkserver_preload(["madqn.api.training", "madqn.reports.board", "scipy.spatial"])
     endless = {"steps": 10**9, "eval_every": ROWS, "checkpoint_every": 1e-3, "out": folder}
     process = processes.Process(target=train, args=[case], kwargs=endless)
     process.start()
@@ -56,6 +56,7 @@ def saved_rows(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_repeats_survives_a_kill_and_opens_as_it_was(case, tmp_path):
     env = CASES[case][0]

@@ -8,7 +8,7 @@ from test_vectors import PLACES, QUICK
 from toys import Corridor, assert_same_learning
 
 import madqn
-from madqn.core.algorithms import ALGORITHMS
+from madqn.agents.algorithms import ALGORITHMS
 from madqn.training import launch
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cuda")]
@@ -66,7 +66,7 @@ def test_a_step_that_cannot_be_compiled_runs_in_a_plain_graph(monkeypatch, caplo
     def without_triton(step):
         return lambda: exec("raise RuntimeError")
 
-    monkeypatch.setattr("madqn.deep.compilation.just_in_time", without_triton)
+    monkeypatch.setattr("madqn.agents.deep.compilation.just_in_time", without_triton)
     given = {"algo": "dqn", "steps": 40, "device": "cuda"}
     assert_same_learning(
         madqn.train("windy", **given), madqn.train("windy", compile="off", **given)

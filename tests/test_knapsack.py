@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, sparse
 
+from madqn.arms import dual
+from madqn.arms.allocation import random_actions, random_arms, top_arms
 from madqn.core import streams
 from madqn.core.errors import InputError
-from madqn.planning import dual
-from madqn.planning.choices import random_actions, random_arms, top_arms
 from madqn.planning.knapsack import knapsack
 
 MOMENTS = streams.moment(streams.keys([0])[0], np.arange(6_000))

@@ -4,16 +4,17 @@ import torch
 from toys import Chain, assert_same_learning, random_arrays
 
 import madqn
+from madqn.agents.deep import target
 from madqn.core import streams
-from madqn.core.trees import leaves, map_leaves
-from madqn.deep import network, target
-from madqn.deep.adam import adam, descend
+from madqn.core.trees import leaves
+from madqn.nn import layers
+from madqn.nn.adam import adam_step
 from madqn.training import launch
 
 
 def transitions(run, seed=0):
     replay, steps = run.trainer.learner.experience.replay, run.evaluate()["steps"][seed]
-    return list(zip(*(column[seed, :steps, 0].tolist() for column in replay), strict=True))
+    return list(zip(*(column[seed, :steps, 0].tolist() for column in replay[:5]), strict=True))
 
 
 @pytest.mark.parametrize(
@@ -58,36 +59,46 @@ def test_streams_are_uniform_and_unrelated():
         assert 180 < ((counts - counts.mean()) ** 2 / counts.mean()).sum() < 340  # Chi-square, 255.
 
 
-@pytest.mark.parametrize("embed", [False, True])
-def test_backward_agrees_with_autograd(embed):
-    net = network.initial([1, 2], 5, embed, [5, 7, 3])
-    inputs, slope = torch.randn(2, 4, 5, requires_grad=True), torch.randn(2, 4, 3)
-    tracked = map_leaves(lambda weights: weights.clone().requires_grad_(), net)
-    network.forward(tracked, inputs)[-1].backward(slope)
-    layers, rows = network.backward(net, network.forward(net, inputs.detach()), slope)
-    torch.testing.assert_close(leaves(layers), [weights.grad for weights in leaves(tracked.layers)])
-    torch.testing.assert_close(rows, inputs.grad if embed else None)
+def small_network(*sizes):
+    return layers.initial_layers([torch.Generator().manual_seed(seed) for seed in (1, 2)], sizes)
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_our_layers_have_the_values_and_gradients_of_torchs(layer_norm):
+    def by_torch(weights):
+        values, net = weights
+        for weight, bias in net:
+            output = values @ weight.mT + bias
+            values = (torch.layer_norm(output, output.shape[2:]) if layer_norm else output).relu()
+        return torch.nn.functional.huber_loss(output, 0 * output, "none", 0.3), output
+
+    def ours(weights):
+        output = layers.mlp(weights[1], weights[0], layer_norm)
+        return layers.huber(output, 0.3), output
+
+    weights = torch.randn(2, 4, 5), small_network(5, 7, 6, 3)
+    torch.testing.assert_close(*(layers.gradient(loss, weights) for loss in (ours, by_torch)))
 
 
 def test_adam_agrees_with_torch_and_skips_waiting_seeds():
-    net = network.initial([1, 2], 3, False, [4, 2])
-    copies = [weights[1].clone() for weights in leaves(net)]
-    ours, theirs = adam(net), torch.optim.Adam(copies, lr=0.01)
+    weights, mean, square = torch.randn(2, 3, 4), torch.zeros(2, 3, 4), torch.zeros(2, 3, 4)
+    powers, copy = torch.ones(2, 2), weights[1].clone()
+    theirs = torch.optim.Adam([copy], lr=0.01)
     for update in range(8):
-        gradient, moving = map_leaves(torch.randn_like, net), update % 3 > 0
-        descend(net, ours, gradient, None, torch.tensor(0.01), torch.tensor([True, moving]))
-        for copy, slope in zip(copies, leaves(gradient), strict=True):
-            copy.grad = slope[1] if moving else None
+        slope, moving = torch.randn_like(weights), update % 3 > 0
+        adam_step(powers, 0.01, torch.tensor([True, moving]))(weights, mean, square, slope)
+        copy.grad = slope[1] if moving else None
         theirs.step()
-    torch.testing.assert_close([weights[1] for weights in leaves(net)], copies)
+    torch.testing.assert_close(weights[1], copy)
 
 
 def stepwise(env, steps, **settings):
     """The learner after each of its steps."""
     learner = launch.start({"env": env, "algo": "dqn", "compile": "off", **settings}).learner
-    learner.experience.walk.until_episode.fill_(10**6)
+    learner.experience.actor.until_episode.fill_(10**6)
     for step in range(steps + 1):
-        learner.experience.walk.until_step.fill_(step)
+        learner.experience.actor.until_step.fill_(step)
+        learner.expect(1)
         learner.simulate()
         yield step, learner
 
@@ -110,10 +121,10 @@ def test_lazy_target_rows_equal_dense_soft_updates():
             dense = learner.state.online.embedding.clone()
         elif step % 3 == 0:
             dense.lerp_(learner.state.online.embedding, 0.2)
-    learner.experience.walk.step.add_(1)
+    learner.experience.actor.step.add_(1)
     rows = (learner.setup.seeds, torch.arange(24)[None])
     torch.testing.assert_close(
-        target._current_rows(learner.state, learner.setup, rows), dense[:, :24]
+        target.current_rows(learner.state, learner.setup, rows[1]), dense[:, :24]
     )
 
 
@@ -126,8 +137,8 @@ def test_the_td_target_by_hand(double, expected):
         ):
             net.layers[-1].weight.zero_()
             net.layers[-1].bias.copy_(torch.tensor(q))
-    walk = learner.experience.walk
-    assert float(walk.loss / walk.updates) == pytest.approx((expected - 3) ** 2)
+    actor = learner.experience.actor
+    assert float(actor.loss / actor.updates) == pytest.approx((expected - 3) ** 2)
 
 
 def test_gradients_are_clipped_for_each_seed():
@@ -194,7 +205,7 @@ def test_a_fit_in_minibatches_meets_every_target():
 
 def test_auto_works_without_a_compiler(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("CXX", str(tmp_path / "absent"))
-    monkeypatch.setattr("madqn.deep.compilation._SECONDS_TO_COMPILE", 0)
+    monkeypatch.setattr("madqn.agents.deep.compilation._SECONDS_TO_COMPILE", 0)
     settings = {"algo": "dqn", "steps": 90, "hidden": (3, 5)}
     assert_same_learning(
         madqn.train("windy", **settings), madqn.train("windy", compile="off", **settings)
@@ -208,7 +219,7 @@ def test_auto_works_without_a_compiler(tmp_path, monkeypatch, caplog):
     ("env", "settings"),
     [
         ("windy", {"algo": "dqn", "double": True, "max_grad_norm": 1.0, "episodes": 3}),
-        ("Taxi-v4", {"algo": "madqn", "steps": 400}),
+        pytest.param("Taxi-v4", {"algo": "madqn", "steps": 400}, marks=pytest.mark.slow),
         pytest.param(
             "CartPole-v1", {"algo": "dqn", "steps": 400, "huber": 1.0}, marks=pytest.mark.slow
         ),
@@ -222,6 +233,11 @@ def test_auto_works_without_a_compiler(tmp_path, monkeypatch, caplog):
             {"algo": "dqn", "steps": 400, "train_every": 8, "gradient_steps": 3},
             marks=pytest.mark.slow,
         ),
+        pytest.param(
+            "CartPole-v1",
+            {"algo": "dqn", "steps": 400, "prioritised": True},
+            marks=pytest.mark.slow,
+        ),
         pytest.param("rested-10", {"algo": "dgn", "steps": 400}, marks=pytest.mark.slow),
         pytest.param("coupled", {"algo": "lagrange-dqn", "steps": 400}, marks=pytest.mark.slow),
     ],
@@ -231,18 +247,19 @@ def test_the_compiled_step_gives_the_same_bits(env, settings):
         madqn.train(env, seeds=3, compile=mode, device="cpu", eval_every=400, **settings)
         for mode in ("off", "on")
     )
-    assert compiled.trainer.learner._learning.compiled
+    assert any(runner.compiled for runner in compiled.trainer.learner.runners.values())
     assert_same_learning(eager, compiled)
 
 
 @pytest.mark.slow
 def test_the_form_compiled_for_gpus_takes_the_same_steps():
-    from madqn.deep.compilation import just_in_time
+    from madqn.agents.deep.compilation import Step, just_in_time
+    from madqn.agents.deep.step import simulated_step
 
     *_, (_, eager) = stepwise("windy", 40)
     _, learner = next(stepwise("windy", 0))
-    learner.experience.walk.until_step.fill_(40)
-    step = just_in_time(learner._learning.step)
+    learner.experience.actor.until_step.fill_(40)
+    step = just_in_time(Step(simulated_step, learner.state, learner.setup, True, False))
     for _ in range(45):
         step()
     torch.testing.assert_close(learner.state.online, eager.state.online)

@@ -37,10 +37,10 @@ def test_auto_takes_no_gpu_that_fails_a_trial(monkeypatch, tmp_path, caplog):
 
 @pytest.mark.parametrize(("told", "used"), [({}, "cpu"), ({"device": "auto"}, "auto")])
 def test_the_workers_of_a_sweep_stay_on_the_cpu_unless_told(told, used):
-    from madqn.experiments.plan import Plan
     from madqn.experiments.spec import read_spec
+    from madqn.experiments.trials import Sweep
 
-    plan = Plan(read_spec({"env": "gridworld", "grid": {"lr": [0.1]}, **LARGE, **told}))
+    plan = Sweep(read_spec({"env": "gridworld", "grid": {"lr": [0.1]}, **LARGE, **told}))
     assert plan.trials[0].config.device == used
 
 
@@ -58,8 +58,8 @@ def test_a_compiler_may_fail_with_no_text(monkeypatch, caplog):
     def mute(*_):
         raise AssertionError
 
-    monkeypatch.setattr("madqn.deep.compilation._SECONDS_TO_COMPILE", 0)
-    monkeypatch.setattr("madqn.deep.compilation._build", mute)
+    monkeypatch.setattr("madqn.agents.deep.compilation._SECONDS_TO_COMPILE", 0)
+    monkeypatch.setattr("madqn.agents.deep.compilation._build", mute)
     assert madqn.train("windy", algo="dqn", steps=90, hidden=(3, 7)).evaluate()["steps"] == [90]
     assert "AssertionError" in caplog.text
 
@@ -93,11 +93,16 @@ def test_a_numba_cache_that_is_cut_off_is_rebuilt(tmp_path):
     assert run() == [b"1", b"1"]
 
 
+def package_of(run):
+    (executor,) = run.trainer.learner.runners.values()
+    return executor._package
+
+
 @pytest.mark.slow
 def test_a_compiled_step_that_is_cut_off_is_rebuilt():
     given = {"algo": "dqn", "steps": 30, "hidden": 5, "compile": "on"}
     first = madqn.train("gridworld", **given)
-    package = first.trainer.learner._learning._package
+    package = package_of(first)
     os.truncate(package, package.stat().st_size // 2)
     assert_same_learning(madqn.train("gridworld", **given), first)
 
@@ -106,7 +111,7 @@ def test_a_cpu_with_other_features_has_its_own_compiled_step(monkeypatch):
     import llvmlite.binding
 
     def package():
-        return madqn.train("gridworld", algo="dqn", steps=1).trainer.learner._learning._package
+        return package_of(madqn.train("gridworld", algo="dqn", steps=1))
 
     ours, features = package(), llvmlite.binding.get_host_cpu_features()
     features["avx512f"] = not features.get("avx512f")
@@ -124,7 +129,7 @@ def test_a_ulimit_is_a_limit_on_memory():
     madqn.train("gridworld", algo="q", steps=1)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, limits[1]))
     try:
-        with pytest.raises(madqn.InputError, match=r"needs about 3\.3 GB, and there are 1\.0 GB"):
+        with pytest.raises(madqn.InputError, match=r"needs about 3\.4 GB, and there are 1\.0 GB"):
             madqn.train("gridworld", **HUNGRY)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)

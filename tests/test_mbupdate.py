@@ -3,10 +3,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import random_arrays, values_by_linear_program
+from toys import Chain, random_arrays, values_by_linear_program
 
 import madqn
-from madqn.core.empirical import EmpiricalModel
 from madqn.planning.warm import solve_together
 from madqn.training import launch
 
@@ -25,36 +24,36 @@ def trainer_that_saw(transitions, shape=(2, 2), **settings):
     mdp = madqn.MDP.from_arrays(*random_arrays(0, *shape))
     trainer = launch.start({"env": mdp, "gamma": 0.5, "steps": 1, **settings})
     state, action, reward, next_state, terminated = torch.tensor(transitions).double().T
-    trainer.assist.model.add(
+    trainer.agent.assist.model.add(
         0 * state.long(), state.long(), action.long(), reward, next_state.long(), terminated.bool()
     )
-    return trainer, trainer.update
+    return trainer
 
 
-def assisted(trainer, update):
-    trainer.assist.run(update, torch.tensor([True]))
+def assisted(trainer):
+    trainer.agent.assist.update(torch.tensor([True]))
     return madqn.Run(trainer).q_values()[0]
 
 
 def test_two_sweeps_by_hand():
     # From Q = 0, one sweep gives Q(0,0) = 3, Q(1,0) = 4, Q(1,1) = 0. The second gives
     # Q(0,0) = 3 + (2 * 4 + 3) / 4 / 2 and Q(1,1) = 3 / 2. The untried pair keeps its Q.
-    assert assisted(*trainer_that_saw(SEEN, algo="maql", k=2)).tolist() == [[4.375, 0], [4, 1.5]]
+    assert assisted(trainer_that_saw(SEEN, algo="maql", k=2)).tolist() == [[4.375, 0], [4, 1.5]]
 
 
 @pytest.mark.parametrize("fit", [{}, {"fit_newton": 0, "fit_epochs": 300}])
 def test_an_mbupdate_moves_both_networks_to_targets_worked_out_by_hand(fit):
-    trainer, update = trainer_that_saw(SEEN, algo="madqn", k=2, **fit)
+    trainer = trainer_that_saw(SEEN, algo="madqn", k=2, **fit)
     state = trainer.learner.state
     state.units.scale.fill_(1e-9)  # So Q starts at 0, as in the sums above.
-    q = assisted(trainer, update)
+    q = assisted(trainer)
     assert [q[0, 0], q[1, 0], q[1, 1]] == pytest.approx([4.375, 4, 1.5], abs=0.01)
     torch.testing.assert_close(state.target.layers, state.online.layers)
 
 
 def test_solving_by_hand():
     # V(1) = 4, and V(0) = 3 + (2 * 4 + V(0)) / 8, so V(0) = 32 / 7.
-    q = assisted(*trainer_that_saw(SEEN, algo="maql", mb_update="solve", tolerance=1e-9))
+    q = assisted(trainer_that_saw(SEEN, algo="maql", mb_update="solve", tolerance=1e-9))
     assert [q[0, 0], q[1, 0], q[1, 1]] == pytest.approx([32 / 7, 4, 16 / 7])
 
 
@@ -85,7 +84,7 @@ def sampled(seed, states, actions):
 def test_every_update_reaches_the_optimum_of_the_counts(seed, states, actions, name):
     transitions, P, R = sampled(seed, states, actions)
     q = assisted(
-        *trainer_that_saw(
+        trainer_that_saw(
             transitions, (states, actions), algo="maql", mb_update=name, k=60, tolerance=1e-9
         )
     )
@@ -94,7 +93,7 @@ def test_every_update_reaches_the_optimum_of_the_counts(seed, states, actions, n
 
 def test_prioritised_sweeping_goes_down_a_chain_in_one_sweep_of_work():
     chain = [(state, 0, state == 9, min(state + 1, 9), state == 9) for state in range(10)]
-    q = assisted(*trainer_that_saw(chain, (10, 1), algo="maql", mb_update="prioritised", k=1))
+    q = assisted(trainer_that_saw(chain, (10, 1), algo="maql", mb_update="prioritised", k=1))
     assert q[:, 0].tolist() == [0.5 ** (9 - state) for state in range(10)]
 
 
@@ -115,23 +114,24 @@ def test_pooling_corrects_one_unlucky_state_and_leaves_certain_outcomes():
 
     for noise, action in ((0, 0), (0.7, 1)):
         solved = assisted(
-            *trainer_that_saw(transitions(noise), (40, 2), algo="maql", mb_update="solve")
+            trainer_that_saw(transitions(noise), (40, 2), algo="maql", mb_update="solve")
         )
-        pooled = assisted(*trainer_that_saw(transitions(noise), (40, 2), algo="maql"))
+        pooled = assisted(trainer_that_saw(transitions(noise), (40, 2), algo="maql"))
         assert (solved[0].argmax(), pooled[0].argmax()) == (0, action)
 
 
 def test_the_model_counts_everything_through_a_small_ring():
     run = madqn.train("windy", algo="maql", steps=500, seeds=3, buffer_size=7)
     assert torch.equal(
-        run.trainer.assist._estimate(False).visits.long(),
-        run.trainer.learner.experience.atlas.visits,
+        run.trainer.agent.assist.model.counted_mdp(False).visits.long(),
+        run.trainer.learner.experience.visitation.visits,
     )
 
 
 def test_the_model_grows_with_the_transitions_seen():
-    model, one = EmpiricalModel(1, 10**7, 4, torch.device("cpu")), torch.ones(3, dtype=torch.long)
-    model.add(0 * one, 9_999_999 * one, one, one.double(), torch.tensor([5, 5, 6]), one == 0)
+    model = launch.start({"env": Chain(10**6), "algo": "maql"}).agent.assist.model
+    one = torch.ones(3, dtype=torch.long)
+    model.add(0 * one, 999_999 * one, one, one.double(), torch.tensor([5, 5, 6]), one == 0)
     assert model.moments[:, 0].tolist() == [2, 1]
 
 

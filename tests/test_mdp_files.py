@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from madqn.core.errors import InputError
-from madqn.planning.solver import solve_mdp
+from madqn.planning.exact import solve_mdp
 from madqn.problems.files import read_mdp
 
 MACHINE = Path(__file__).parents[1] / "examples" / "machine.csv"

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
 from test_vectors import PLACES, QUICK
 from toys import Chain, Corridor
 
@@ -84,38 +83,33 @@ def test_a_fit_that_does_harm_is_undone():
     assert len(calls) == 2 and (run.q_values(PLACES)[0].argmax(1) == 1).all()
 
 
-class Tunnel(Corridor):
-    """The way out is 15 steps right and then 15 left, so no one action finds it."""
-
-    observation_space = spaces.Box(-1, 2, (2,))
-
-    def reset(self, **options):
-        self.place, self.back = 0.0, 0.0
-        return self.seen(), {}
+class Open(Corridor):
+    """No end and no news, so that only novelty tells the actions apart."""
 
     def step(self, action):
-        if self.place < 1.45:
-            self.place = max(self.place + (0.1 if action else -0.1), 0)
-        else:
-            self.back = max(self.back + (-0.1 if action else 0.1), 0)
-        return self.seen(), -1.0, self.back > 1.45, False, {}
-
-    def seen(self):
-        return np.array([self.place, self.back], np.float32)
+        self.place += 0.1 if action else -0.1
+        return self.seen(), -1.0, False, False, {}
 
 
-def test_novelty_leads_to_a_goal_that_chance_does_not_find():
-    given = QUICK | {"steps": 800, "assist_gap": 80, "epsilon_end": 0.02, "epsilon_steps": 80}
-    given |= {"time_limit": 40, "fit_epochs": 10}
-    curious, plain = (madqn.train(Tunnel, exploration=way, **given) for way in ("model", "epsilon"))
-    assert curious.metrics.train_return.max() > -40 == plain.metrics.train_return.max()
+@pytest.mark.parametrize(("exploration", "bonus"), [("model", 0.1), ("epsilon", 0)])
+def test_novelty_pays_for_leaving_what_has_been_seen(exploration, bonus):
+    def spy(q, model, pricing, gamma):
+        paid.append(model.rewards[model.visited] + 1)
+        return madqn.Solve()(q, model, pricing, gamma)
+
+    paid = []
+    run = madqn.train(Open, exploration=exploration, mb_update=spy, steps=250, **QUICK)
+    assert paid[0].max() == pytest.approx(bonus, abs=1e-6) and paid[0].median() <= bonus / 3
+    if bonus:
+        seen = run.trainer.learner.experience.replay.observation[0, :250]
+        assert [run.act([edge]) for edge in (seen.min().item(), seen.max().item())] == [0, 1]
 
 
 def test_a_mixture_is_corrected_by_what_it_blurs():
     """V = -x^2 is concave, so a mixture with the right mean is worth less, by its variance."""
-    from madqn.continuous.dynamics import Prediction
-    from madqn.continuous.prototypes import Prototypes
-    from madqn.continuous.samples import Samples
+    from madqn.models.vectors.dynamics import Prediction
+    from madqn.models.vectors.prototypes import Prototypes
+    from madqn.models.vectors.samples import Samples
 
     class HalfStep:
         def __call__(self, state, action):
@@ -131,7 +125,7 @@ def test_a_mixture_is_corrected_by_what_it_blurs():
     states, action = torch.arange(-1, 1, 0.1).view(1, -1, 1), torch.zeros(1, 20, dtype=torch.long)
     ended, counts = torch.arange(20)[None] == 19, torch.tensor([20])
     reward, legal = -torch.ones(1, 20).double(), torch.ones(1, 20, 1, dtype=torch.bool)
-    samples = Samples(states, action, reward, states + 0.05, ended, legal, counts, counts)
+    samples = Samples(states, action, reward, states + 0.05, ended, ended, legal, counts, counts)
     prototypes = Prototypes(samples, HalfStep(), counts, imagine=False)
     model = prototypes.mdp(q_at, torch.ones(1), curious=False)
     target = model.rewards + model.expect(q_at(prototypes.states).mT)[:, 0]
@@ -173,7 +167,7 @@ def test_pooled_values_are_those_of_one_model():
     rewards = np.random.default_rng(0).normal([[0], [1]], 2, (40, 2, 2))
     seen = [(s, a, reward, 0, 1) for (s, a, _), reward in np.ndenumerate(rewards)]
     seen += [(40 + s, 0, 0, s, 0) for s in range(40)]
-    q = assisted(*trainer_that_saw(seen, (80, 2), algo="maql", tolerance=1e-9))
+    q = assisted(trainer_that_saw(seen, (80, 2), algo="maql", tolerance=1e-9))
     assert abs(q[:40] - rewards.mean(2)).max() > 1
     assert q[40:, 0] == pytest.approx(0.5 * q[:40].max(1))
 
@@ -184,6 +178,6 @@ def test_one_noisy_pair_does_not_move_pairs_that_never_varied():
     rewards = np.random.default_rng(0).normal(size=(40, 2))
     seen = [(s, a, reward, 0, 1) for (s, a), reward in np.ndenumerate(rewards)] * 2
     q = assisted(
-        *trainer_that_saw([*seen, (0, 0, 30, 0, 1), (0, 0, -30, 0, 1)], (40, 2), algo="maql")
+        trainer_that_saw([*seen, (0, 0, 30, 0, 1), (0, 0, -30, 0, 1)], (40, 2), algo="maql")
     )
     assert q[1:] == pytest.approx(rewards[1:], abs=0.05)

@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from madqn.experiments.claims import Outcome, ends_within, lower
+from madqn.experiments.claims import Measured, ends_within, lower
 from madqn.experiments.papers import EXPERIMENTS, OURS
 from madqn.experiments.reproduction import settings_of
 from madqn.training import launch
-from madqn.training.presets import PRESETS
+from madqn.training.settings import PRESETS
 
 
 def test_every_preset_is_an_experiment():
@@ -26,7 +26,7 @@ def test_every_run_starts_on_one_problem(name):
 
 def test_a_claim_needs_more_than_noise():
     def outcome(mean, seed):
-        return Outcome(
+        return Measured(
             pd.DataFrame(
                 {
                     "seed": range(20),
@@ -60,6 +60,6 @@ def test_reproduce_writes_a_figure_and_verdicts(cli, tmp_path):
 def test_running_longer_is_not_learning_faster():
     def outcome(length):
         rows = [(seed, step, float(step < 5)) for seed in range(3) for step in range(1, length)]
-        return Outcome(pd.DataFrame(rows, columns=["seed", "step", "error"]), {})
+        return Measured(pd.DataFrame(rows, columns=["seed", "step", "error"]), {})
 
     assert not lower("error", ("long", "short"))({"long": outcome(30), "short": outcome(8)}).holds

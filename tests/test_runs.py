@@ -111,7 +111,7 @@ def rewrite(path, change):
         (lambda path: rewrite(path, lambda header, _: header.update(format=99)), "newer version"),
         (lambda path: rewrite(path, lambda _, tensors: tensors.pop("q")), "damaged"),
         (
-            lambda path: rewrite(path, lambda _, t: t["experience.walk.observation"].add_(99)),
+            lambda path: rewrite(path, lambda _, t: t["observation"].add_(99)),
             "damaged",
         ),
         (

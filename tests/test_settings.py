@@ -27,7 +27,7 @@ def test_two_ways_to_say_the_same_give_the_same_run(first, second):
 )
 def test_typing_a_default_changes_nothing(env, algo):
     from madqn.problems.catalog import open_problem
-    from madqn.training.presets import complete
+    from madqn.training.defaults import complete
 
     problem = open_problem(env, {})
     usual = complete({"algo": algo}, problem)

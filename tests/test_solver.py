@@ -42,8 +42,8 @@ def test_reference_q_value():
 
 def optimal_run(env):
     run = madqn.train(env, algo="q", steps=1)
-    run.trainer.learner.state.q[0, 0] = torch.from_numpy(madqn.solve(env, tolerance=1e-9).q_values)
-    run.trainer.learner.experience.walk.step.add_(1)  # So that it is measured anew.
+    run.trainer.learner.q[0, 0] = torch.from_numpy(madqn.solve(env, tolerance=1e-9).q_values)
+    run.trainer.learner.experience.actor.step.add_(1)  # So that it is measured anew.
     return run
 
 

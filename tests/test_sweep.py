@@ -17,8 +17,8 @@ from scipy import stats
 import madqn
 from madqn.cli.main import main
 from madqn.experiments import jobs
-from madqn.experiments.plan import Plan
 from madqn.experiments.spec import Range, read_spec
+from madqn.experiments.trials import Sweep
 
 SHARED = {"env": "gridworld", "algo": "q", "steps": 600, "eval_every": 200, "seeds": 3}
 SPEC = SHARED | {"sweep": {"fresh_seeds": 4}, "grid": {"epsilon": [0.1, 0.5], "alpha": [0.01, 1]}}
@@ -201,19 +201,19 @@ def test_draws_stay_in_their_range(low, ratio, log, share):
 
 def test_options_of_the_problem_can_be_searched():
     windy = {"env": "windy", "env_kwargs": {"size": 3}, "grid": {"env_kwargs.wind": [0, 0.5, 0]}}
-    options = [trial.config.env_kwargs for trial in Plan(read_spec(SHARED | windy)).trials]
+    options = [trial.config.env_kwargs for trial in Sweep(read_spec(SHARED | windy)).trials]
     assert options == [{"size": 3, "wind": 0}, {"size": 3, "wind": 0.5}]
 
 
 def test_fresh_seeds_keep_the_random_map():
     lake = {"env": "FrozenLake-v1", "env_kwargs": {"map_name": None}}
-    plan = Plan(read_spec(SPEC | lake))
+    plan = Sweep(read_spec(SPEC | lake))
     assert plan.on_fresh_seeds(plan.trials[1]).env_kwargs["desc"]
     assert len({trial.problem["model"] for trial in plan.trials}) == 1
 
 
 def test_the_example_is_valid():
-    assert len(Plan(read_spec("sweeps/gridworld")).trials) > 4
+    assert len(Sweep(read_spec("sweeps/gridworld")).trials) > 4
 
 
 @pytest.mark.slow
@@ -233,6 +233,7 @@ def test_a_stopped_sweep_leaves_no_process_and_goes_on(stop, tmp_path, performed
     assert results(resumed) == results(madqn.sweep(file, workers=0))
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     here, elsewhere = tmp_path / "here", tmp_path / "elsewhere"
@@ -267,16 +268,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path, monkeyp
         for process in (scheduler, victim, survivor):
             assert {each.laddr.ip for each in process.net_connections()} == {"127.0.0.1"}
 
-        record, orphans = madqn.experiments.journal.Journal.record, []
+        record, orphans = madqn.experiments.results.Results.record, []
 
-        def record_and_kill(journal, name, reply):
-            record(journal, name, reply)
-            if len(journal.replies) == 2:
+        def record_and_kill(results, name, reply):
+            record(results, name, reply)
+            if len(results.replies) == 2:
                 assert all(watcher.processing().values())  # Both workers have trials in hand.
                 orphans.extend(victim.children())
                 victim.kill()
 
-        monkeypatch.setattr("madqn.experiments.journal.Journal.record", record_and_kill)
+        monkeypatch.setattr("madqn.experiments.results.Results.record", record_and_kill)
         remote = madqn.sweep(spec, out="out", scheduler=address)
         assert orphans and len(watcher.nthreads()) == 1
         wait_until(lambda: all(map(ended, [*orphans, *survivor.children()])))

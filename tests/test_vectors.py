@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from toys import Corridor, assert_same_learning
 
 import madqn
-from madqn.continuous import neighbours
+from madqn.models.vectors import neighbours
 
 QUICK = {"hidden": (32, 32), "prototypes": 256, "eval_episodes": 0, "gamma": 0.9, "time_limit": 30}
 PLACES = np.arange(0.15, 1, 0.1)[:, None]

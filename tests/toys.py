@@ -6,8 +6,6 @@ import torch
 from gymnasium import spaces
 from scipy.optimize import linprog
 
-from madqn.core.trees import named_tensors
-
 
 class Chain(gymnasium.Env):
     """Every action moves one state on, and the last state stays. Each step pays 1."""
@@ -83,10 +81,9 @@ def values_by_linear_program(P, R, gamma):
 
 
 def learned(run):
-    """Every tensor that shapes what is learned next, but for the stops and the running loss."""
-    skipped = ("until_", "loss", "updates", "arrival", "replay", "walk.action", "episode_return")
-    tensors = dict(named_tensors(run.trainer.learner.state))
-    return {name: t for name, t in tensors.items() if not any(part in name for part in skipped)}
+    """Every tensor that shapes what is learned next."""
+    tensors = run.trainer.learner.saved()
+    return {key: t for key, t in tensors.items() if not key.startswith(("totals.", "replay."))}
 
 
 def assert_same_learning(first, second):

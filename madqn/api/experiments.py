@@ -9,13 +9,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from madqn.api.runs import NEW_FOLDER
-from madqn.core.writing import replacing
-from madqn.experiments import journal, records
-from madqn.experiments.plan import Plan
+from madqn.api.training import NEW_FOLDER
+from madqn.experiments import records, results
 from madqn.experiments.records import Source
-from madqn.experiments.search import make_runner, search, unfinished
+from madqn.experiments.search import make_executor, search, unfinished
 from madqn.experiments.spec import read_spec
+from madqn.experiments.trials import Sweep
+from madqn.io.writing import replacing
+from madqn.problems.catalog import is_frame
 from madqn.reports.comparison import ComparisonReport
 from madqn.reports.sweeps import SweepReport
 from madqn.training.folder import sparing
@@ -31,10 +32,15 @@ def compare(
     out: Path | str | None = None,
 ) -> ComparisonReport:
     """Compare folders or `Run`s, given one by one, as a list, or as a mapping from their names.
+    Another library's curves are a file or DataFrame with `seed`, `step` and the metric.
 
     The keywords are the flags of `madqn compare`. The figure is written only if `out` is given.
     """
-    gathered = len(runs) == 1 and isinstance(runs[0], Iterable) and not isinstance(runs[0], str)
+    gathered = (
+        len(runs) == 1
+        and isinstance(runs[0], Iterable)
+        and not (isinstance(runs[0], str) or is_frame(runs[0]))
+    )
     sources: Any = runs[0] if gathered else runs
     report = ComparisonReport(records.named(sources), metric, threshold, at)
     if out is not None:
@@ -57,14 +63,14 @@ def sweep(
     defaults to the cores, and 0 runs the trials in this process. `scheduler` is the address of a
     Dask scheduler, or a Dask cluster or client.
     """
-    plan = Plan(read_spec(spec))
+    plan = Sweep(read_spec(spec))
     if out is NEW_FOLDER:
         stem = "sweep" if isinstance(spec, Mapping) else Path(spec).stem
         out = Path("runs", f"{stem}-{plan.fingerprint[:8]}")
     folder = None if out is None else Path(out)
     with (
-        closing(make_runner(workers, scheduler)) as runner,
-        journal.kept_in(folder, plan.fingerprint, plan.code) as kept,
+        closing(make_executor(workers, scheduler)) as executor,
+        results.kept_in(folder, plan.fingerprint, plan.code) as kept,
     ):
         count, left = len(plan.trials), len(unfinished(plan, kept))
         if folder:
@@ -79,7 +85,7 @@ def sweep(
             mininterval=0.1 if watched else 10,
             disable=not (watched if progress is None else progress),
         ) as bar:
-            report = SweepReport(plan, search(plan, kept, runner, bar.update), folder)
+            report = SweepReport(plan, search(plan, kept, executor, bar.update), folder)
         if folder:
             with sparing(), replacing(folder / "trials.csv") as file:
                 report.save_table(file)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from madqn.core.errors import InputError
 from madqn.core.mdp import MDP
 from madqn.core.problem import DEFAULT_GAMMA, Problem
-from madqn.planning.solver import Solution, solve_mdp
+from madqn.planning.exact import Solution, solve_mdp
 from madqn.problems.adapter import pinned
 from madqn.problems.audit import require_truthful
 from madqn.problems.catalog import is_file, is_frame, open_problem
@@ -48,7 +48,7 @@ def solve_arms(
     columns: Mapping[str, str] | str | None = None,
 ) -> dict[str, Any]:
     """Exact indices, the Lagrangian bound and policy values, as `madqn solve --json` has them."""
-    from madqn.planning.arms_oracle import ArmsOracle  # SciPy is slow to import
+    from madqn.arms.oracle import ArmsOracle  # SciPy is slow to import
 
     problem = known_problem(env, env_kwargs or {}, {"columns": columns} if columns else {})
     if problem.arms.coupling == "none":

@@ -8,7 +8,12 @@ from madqn.cli import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="Folders of runs on one problem.")
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="Folders of runs on one problem, or tables with seed, step and a metric.",
+    )
     parser.add_argument(
         "--metric",
         metavar="NAME",

@@ -9,10 +9,15 @@ from madqn.cli import flags
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="A run's folder.")
     parser.add_argument(
-        "--env", metavar="MODULE:ID", help="Allow the run's own environment to be imported."
+        "--env",
+        metavar="MODULE:ID",
+        help="Allow the run's own environment to be imported, or give it one.",
     )
     parser.add_argument(
         "--encoder", metavar="MODULE:NAME", help="Allow the run's own encoder to be imported."
+    )
+    parser.add_argument(
+        "--network", metavar="MODULE:NAME", help="Allow the run's own network to be imported."
     )
     parser.add_argument(
         "--video",
@@ -29,12 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from madqn.api.runs import load
+    from madqn.api.training import load
     from madqn.reports.answers import of_run
     from madqn.reports.terminal import strict_json
 
     episodes = getattr(arguments, "eval_episodes", None)
-    saved = load(arguments.folder, arguments.env, encoder=arguments.encoder, eval_episodes=episodes)
+    own = {"encoder": arguments.encoder, "network": arguments.network}
+    saved = load(arguments.folder, arguments.env, eval_episodes=episodes, **own)
     if arguments.video is not None:
         assert saved.folder is not None
         path = arguments.video or saved.folder / "video.mp4"

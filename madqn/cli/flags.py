@@ -5,26 +5,27 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
-from madqn.core.config import Config
 from madqn.core.validation import Settings
+from madqn.training.settings import Config, default_layers
 
 
 def add_settings(parser: Any, names: Iterable[str], model: type[Settings] = Config) -> None:
     """Values stay text, for the model to check. Flags that are not given are absent."""
+    defaults = default_layers()[0] if model is Config else {}
     for name in names:
         field = model.model_fields[name]
-        text, default = field.description or "", field.default
+        text, default = field.description or "", defaults.get(name, field.default)
         if "efault" not in text and name != "env":
-            if isinstance(default, tuple):
+            if isinstance(default, tuple | list):
                 text += f" [{','.join(map(str, default))}]"
             elif isinstance(default, int | float | str):
                 text += f" [{default}]"
         options: dict[str, Any] = {"metavar": _placeholder(name, field.annotation)}
-        if field.annotation in (bool, bool | None):
+        if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
         parser.add_argument(
             f"--{name.replace('_', '-')}",
-            required=field.is_required(),
+            required=field.is_required() and model is not Config,
             default=argparse.SUPPRESS,
             help=text.replace("%", "%%"),
             **options,

@@ -7,7 +7,7 @@ from typing import Any
 
 from madqn.cli import flags
 from madqn.core.validation import validated
-from madqn.core.writing import replacing
+from madqn.io.writing import replacing
 from madqn.offline.options import LogOptions, PlanOptions
 
 _SHOWN = 20

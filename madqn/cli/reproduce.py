@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from madqn.cli import flags
-from madqn.core.config import checked
 from madqn.core.errors import InputError, did_you_mean
+from madqn.training.settings import checked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from madqn.cli import flags, plan
-from madqn.core.config import checked
+from madqn.training.settings import checked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

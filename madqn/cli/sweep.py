@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from madqn.api.experiments import sweep
-    from madqn.api.runs import NEW_FOLDER
+    from madqn.api.training import NEW_FOLDER
     from madqn.reports.terminal import strict_json
 
     try:

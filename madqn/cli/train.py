@@ -6,16 +6,17 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from madqn.agents.algorithms import ALGORITHMS
+from madqn.agents.settings import BUILT_IN
 from madqn.cli import flags
-from madqn.core.algorithms import ALGORITHMS
-from madqn.core.config import Config
+from madqn.training.settings import Config
 
 if TYPE_CHECKING:
-    from madqn.training.run import Run
+    from madqn.api.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "madqn train (--env ENV | --config FILE | --resume DIR) [options]"
+    parser.usage = "madqn train (--env ENV | --data FILE | --config FILE | --resume DIR) [options]"
     parser.epilog = (
         f"Algorithms: {', '.join(ALGORITHMS)}. Some have other defaults than those in brackets; "
         "a run's config.toml shows what it used."
@@ -34,14 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from madqn.api import runs
+    from madqn.api import training
     from madqn.reports.answers import of_run
 
-    settings = vars(arguments) | {"out": arguments.out or runs.NEW_FOLDER}
-    named = _naming(settings, "env", "encoder", "mb_update")
+    settings = vars(arguments) | {"out": arguments.out or training.NEW_FOLDER}
+    named = _naming(settings, "env", *BUILT_IN)
     try:
-        trained = runs.train(progress=True, **settings)
-    except runs.Interrupted as stop:
+        trained = training.train(progress=True, **settings)
+    except training.Interrupted as stop:
         command = _command("train", "--resume", stop.folder, *named)
         print(f"{stop} To go on:\n  {command}", file=sys.stderr)
         sys.exit(128 + stop.number)
@@ -51,11 +52,14 @@ def run(arguments: argparse.Namespace) -> None:
     longer = (
         ("--episodes", 2 * config.episodes)
         if config.episodes
-        else ("--steps", 2 * (config.steps or 0))
+        else ("--steps", 2 * (config.steps or 5_000))
     )
     print(of_run(trained.trainer.problem, _summary(trained)))
     print(f"\nSaved in {folder}; the curves are in {folder / 'report.png'}. Next:")
-    print(f"  {_command('evaluate', folder, *_naming(settings, 'env', 'encoder'))}")
+    if trained.trainer.problem.external:
+        print(f"  {_command('evaluate', folder, '--env', 'ENV')}")
+        return
+    print(f"  {_command('evaluate', folder, *_naming(settings, 'env', 'encoder', 'network'))}")
     print(f"  {shlex.join(['tensorboard', '--logdir', str(folder.parent)])}")
     print(f"  {_command('train', '--resume', folder, *longer, *named)}")
 

@@ -31,6 +31,9 @@ class Arms:
     """[types, actions]: where actions are a grid over a continuous effort, the effort of each."""
     names: tuple[str, ...] | None = None
     """[types]"""
+    legal: np.ndarray | None = None
+    """[states, actions]. This and `reward_span` stand in where there is no true model."""
+    reward_span: float = 0.0
 
     @classmethod
     def single(cls, states: int, actions: int) -> Self:
@@ -39,6 +42,11 @@ class Arms:
     @property
     def count(self) -> int:
         return len(self.types)
+
+    @property
+    def informative(self) -> int:
+        """How many arms a step tells about. A rested arm that is not played tells nothing."""
+        return int(self.budget) if self.coupling == "rested" else self.count
 
     @property
     def sizes(self) -> np.ndarray:

@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 from madqn.core.jit import Numbers
 
+NEVER = 2**62
 
-class Walk(NamedTuple):
+
+class Actor(NamedTuple):
     """One entry a seed. Each has its own clock, and waits once it reaches a stop."""
 
     key: Numbers
     step: Numbers
+    """The steps that it has seen, those of stored data included."""
     episode: Numbers
     """Episodes finished."""
     episode_step: Numbers
@@ -28,20 +31,18 @@ class Walk(NamedTuple):
     """How many terms `loss` has."""
 
 
-class Replay(NamedTuple):
-    """[seeds, capacity + 1, arms]. Step `t` is in slot `t % capacity`.
-
-    The extra slot takes the writes of waiting seeds. Of rested arms, only active ones are kept.
-    """
+class Transition(NamedTuple):
+    """One, or many along the leading axes. Gymnasium's meanings hold."""
 
     observation: Numbers
     action: Numbers
     reward: Numbers
     next_observation: Numbers
     terminated: Numbers
+    truncated: Numbers
 
 
-class Arrival(NamedTuple):
+class Timestep(NamedTuple):
     """[seeds, arms]: what came of the last actions."""
 
     next_observation: Numbers
@@ -53,15 +54,15 @@ class Arrival(NamedTuple):
     """The first observation of the next episode, where one ended."""
 
 
-class Atlas(NamedTuple):
+class Visitation(NamedTuple):
     """[seeds, states, actions]: what is known of each pair, where there are finitely many."""
 
     visits: Numbers
     legal: Numbers
-    outlook: Numbers
-    """Optimistic values that guide exploration. The planner sets them; visits wear them down."""
+    sampled_q: Numbers
+    """Of one plausible model, to explore by. The planner draws it; visits wear it down."""
     optimism: Numbers
-    """[seeds]: the outlook of a pair that is not known."""
+    """[seeds]: the value of a pair that is not known."""
     quota: Numbers
     """[seeds]: the visits after which it is."""
 
@@ -79,12 +80,20 @@ class Rules(NamedTuple):
 
 
 class Experience(NamedTuple):
-    walk: Walk
-    replay: Replay
-    arrival: Arrival
-    atlas: Atlas | Any
+    actor: Actor
+    replay: Transition
+    """[seeds, capacity + 1, arms]. Step `t` is in slot `t % capacity`.
+
+    The extra slot takes the writes of waiting seeds. Of rested arms, only active ones are kept.
+    """
+    timestep: Timestep
+    visitation: Visitation | Any
     """None where observations are vectors."""
 
+    @property
+    def capacity(self) -> int:
+        return self.replay.reward.shape[1] - 1
 
-def running(walk: Walk) -> Numbers:
-    return (walk.step < walk.until_step) & (walk.episode < walk.until_episode)
+
+def running(actor: Actor) -> Numbers:
+    return (actor.step < actor.until_step) & (actor.episode < actor.until_episode)

@@ -17,8 +17,9 @@ Numbers = Any
 
 SHARED_SOURCES = (
     *(f"core/{name}.py" for name in ("budget", "experience", "formulas", "simulator", "streams")),
-    *(f"planning/{name}.py" for name in ("behaviour", "choices", "deciding", "dual")),
-    *("planning/iteration.py", "planning/knapsack.py", "tabular/updates.py"),
+    *(f"arms/{name}.py" for name in ("allocation", "behaviour", "dual", "multisets", "spending")),
+    *(f"planning/{name}.py" for name in ("iteration", "knapsack")),
+    *("agents/tabular/arms.py", "agents/tabular/updates.py"),
 )
 """The files that kernels elsewhere call into. Numba's cache checks only a kernel's own file."""
 

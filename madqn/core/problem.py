@@ -1,11 +1,12 @@
 """What there is to learn."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import gymnasium
+import numpy as np
 
 from madqn.core.arms import Arms
 from madqn.core.mdp import MDP
@@ -28,7 +29,8 @@ class Problem:
     outcomes: Outcomes | None = None
     """The true model, where known. Its `start` sums to 1 over the states of each type."""
     make_env: Callable[[], gymnasium.Env] | None = None
-    """Given where steps must be taken in Python. Otherwise `outcomes` is simulated."""
+    """Given where steps must be taken in Python. Otherwise `outcomes` is simulated or, with none,
+    the user's own loop takes the steps."""
     gamma: float = DEFAULT_GAMMA
     time_limit: int | None = None
     masked: bool = False
@@ -66,9 +68,55 @@ class Problem:
         return self.arms.coupling == "none"
 
     @property
+    def simulated(self) -> bool:
+        return self.outcomes is not None and self.make_env is None
+
+    @property
+    def external(self) -> bool:
+        """Whether the user's own loop takes the steps."""
+        return self.outcomes is None and self.make_env is None
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        """As a learner holds one: a number, or a vector."""
+        return (
+            () if self.state_count else (self.observations.width + self.masked * self.action_count,)
+        )
+
+    @cached_property
+    def legal(self) -> np.ndarray:
+        """[states, actions], as far as is known beforehand."""
+        if self.outcomes:
+            return self.outcomes.legal
+        every = np.ones((self.state_count or 0, self.action_count), bool)
+        return every if self.arms.legal is None else self.arms.legal
+
+    @property
+    def reward_span(self) -> float:
+        """It is part of the statement of a problem with a budget, as the costs are."""
+        return (
+            float(np.ptp(self.outcomes.reward)) if self.outcomes else self.arms.reward_span
+        ) or 1.0
+
+    @property
     def masks_in_vectors(self) -> bool:
         """A vector carries its action mask at its end."""
         return self.masked and not self.state_count
+
+    def as_spaces_only(self, masked: bool) -> "Problem":
+        """What is known without the true model or an environment."""
+        arms = self.arms
+        if not self.episodic:
+            arms = replace(arms, legal=self.legal, reward_span=self.reward_span)
+        elif not self.legal.all():
+            arms = replace(arms, legal=self.legal)
+        unknown: Any = dict.fromkeys(("outcomes", "make_env", "time_limit", "grid"))
+        return replace(self, arms=arms, masked=masked, stock=False, **unknown)
+
+    def unlike(self, trained_on: "Problem") -> str:
+        ours, theirs = (f"{p.observations.space} and {p.actions.space}" for p in (self, trained_on))
+        advice = " Train on the data with that environment given." * (trained_on.name == "data")
+        return f"{self.name} does not have the spaces of this run: {ours}, not {theirs}.{advice}"
 
     def has_spaces_of(self, other: "Problem") -> bool:
         return all(

@@ -78,6 +78,28 @@ class Codec:
             digits.append(low + digit)
         return _assemble(self.space, reversed(digits))
 
+    def decode_all(self, numbers: np.ndarray) -> np.ndarray:
+        """An array of elements. That of a Tuple or Dict is a row of its numbers."""
+        lows, sizes = np.array(self.ranges).T
+        digits = lows + np.stack(np.unravel_index(numbers, sizes), -1)
+        return digits.reshape(*numbers.shape, *self.array_shape)
+
+    @property
+    def array_shape(self) -> tuple[int, ...]:
+        """Of an element as one array."""
+        if isinstance(self.space, spaces.Box) or (self.count and self.space.shape is not None):
+            return self.space.shape or ()
+        return (len(self.ranges) if self.count else self.width,)
+
+    @cached_property
+    def one_hot(self) -> list[bool]:
+        """For each digit, whether `spaces.flatten` makes it one-hot."""
+        return [
+            isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
+            for part, values in _parts(self.space, self.decode(0))
+            for _ in values
+        ]
+
     @cached_property
     def _digits(self) -> tuple[np.ndarray, np.ndarray]:
         lows, sizes = zip(*_bounds(self.space), strict=True)

@@ -14,8 +14,8 @@ RANGE = 2**32
 """Draws are whole numbers from 0 up to this."""
 
 # What a draw is for. Adding an arm, action or batch position to one of these gives its lane.
-EXPLORE, TIE, OUTCOME, OUTCOME_ALIAS, START, START_ALIAS, REPLAY, CONTEXT = (
-    purpose << 24 for purpose in range(8)
+EXPLORE, TIE, OUTCOME, OUTCOME_ALIAS, START, START_ALIAS, REPLAY, CONTEXT, NOISE, NETWORK_NOISE = (
+    purpose << 24 for purpose in range(10)
 )
 
 

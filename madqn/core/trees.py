@@ -1,6 +1,6 @@
-"""Nested tuples of tensors, in which learners keep their state."""
+"""Nested tuples and dataclasses of tensors, in which learners keep their state."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,28 +10,35 @@ from torch import Tensor
 Tree = TypeVar("Tree")
 
 
+class Node:
+    """Marks a dataclass whose fields are part of the tree."""
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Tree, kind: Any = Tensor) -> Tree:
     """The same tree with `function` applied to each leaf of the given kind."""
+    if isinstance(tree, kind):
+        return function(tree)
+    rebuild: Any = type(tree)
     if isinstance(tree, tuple):
-        parts = [map_leaves(function, part, kind) for part in tree]
-        rebuild: Any = getattr(type(tree), "_make", tuple)
-        return rebuild(parts)
-    return function(tree) if isinstance(tree, kind) else tree
-
-
-def named_tensors(tree: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
-    """The tensors, with dotted names."""
-    if isinstance(tree, Tensor):
-        yield name, tree
-    elif isinstance(tree, tuple):
-        for field, part in zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True):
-            yield from named_tensors(part, f"{name}.{field}" if name else str(field))
+        rebuild = getattr(rebuild, "_make", tuple)
+        return rebuild([map_leaves(function, part, kind) for part in tree])
+    if isinstance(tree, Node):
+        return rebuild(*(map_leaves(function, part, kind) for part in vars(tree).values()))
+    return tree
 
 
 def leaves(tree: Any) -> list[Tensor]:
-    if isinstance(tree, tuple):
-        return [leaf for part in tree for leaf in leaves(part)]
-    return [tree] if isinstance(tree, Tensor) else []
+    if isinstance(tree, Tensor):
+        return [tree]
+    parts = vars(tree).values() if isinstance(tree, Node) else tree
+    return (
+        [leaf for part in parts for leaf in leaves(part)] if isinstance(tree, tuple | Node) else []
+    )
+
+
+def with_leaves(tree: Tree, tensors: Iterable[Tensor]) -> Tree:
+    remaining = iter(tensors)
+    return map_leaves(lambda _: next(remaining), tree)
 
 
 def replace_seeds(old: Any, new: Any, seeds: Tensor) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from madqn.core.intervals import half_width
 
 
-class Outcome(NamedTuple):
+class Measured(NamedTuple):
     rows: pd.DataFrame
     constants: dict[str, Any]
 
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
     holds: bool
 
 
-Outcomes = Mapping[str, Outcome]
+Outcomes = Mapping[str, Measured]
 Check = Callable[[Outcomes], Verdict]
 
 

@@ -10,15 +10,15 @@ from functools import cache
 from typing import Any
 
 from madqn.core.errors import InputError
-from madqn.experiments.crew import Crew, Job, Reply
+from madqn.experiments.pool import Job, Reply, WorkerPool
 
-_crews: dict[str, Crew] = {}
-"""On a Dask worker, the crew of each sweep."""
+_pools: dict[str, WorkerPool] = {}
+"""On a Dask worker, the pool of each sweep."""
 
 _log = logging.getLogger("madqn")
 
 
-class ClusterRunner:
+class ClusterExecutor:
     def __init__(self, scheduler: Any) -> None:
         """`scheduler` is an address, or a Dask cluster or client, which is left open."""
         try:
@@ -41,10 +41,10 @@ class ClusterRunner:
         if not client.nthreads():
             _log.warning("The cluster has no workers yet. Waiting for some.")
         # A task, unlike scattered data, is made again when the worker that held it is lost.
-        shipped = cache(lambda cargo: client.submit(bytes, cargo, pure=False))
+        shipped = cache(lambda payload: client.submit(bytes, payload, pure=False))
         self._names = {
-            client.submit(_perform, self._token, orders, shipped(cargo), pure=False): name
-            for name, orders, cargo in jobs
+            client.submit(_perform, self._token, task, shipped(payload), pure=False): name
+            for name, task, payload in jobs
         }
         for future in distributed.as_completed(self._names, loop=client.loop):
             try:
@@ -61,15 +61,15 @@ class ClusterRunner:
         if self._client.status == "running":
             with suppress(OSError):
                 self._client.cancel(list(self._names))
-                self._client.run(_dismiss, self._token, on_error="ignore")
+                self._client.run(_shut_down, self._token, on_error="ignore")
         if not self._borrowed:
             self._client.close()
 
 
-def _perform(token: str, orders: bytes, cargo: bytes) -> Reply:
-    return _crews.setdefault(token, Crew()).perform(orders, cargo)
+def _perform(token: str, task: bytes, payload: bytes) -> Reply:
+    return _pools.setdefault(token, WorkerPool()).perform(task, payload)
 
 
-def _dismiss(token: str) -> None:
-    """The closed crew stays listed, so that a job that comes late starts no process."""
-    _crews.setdefault(token, Crew()).close()
+def _shut_down(token: str) -> None:
+    """The closed pool stays listed, so that a job that comes late starts no process."""
+    _pools.setdefault(token, WorkerPool()).close()

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from madqn.core.config import Config
 from madqn.training.presets import as_json
+from madqn.training.settings import Config
 
 Identity = dict[str, Any]
 """JSON. Problems are the same where these are equal."""

@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from madqn.core.config import Config
+from madqn.agents.assembly import tuned_torch
+from madqn.agents.plugins import Plugins
 from madqn.core.errors import InputError
 from madqn.core.problem import Problem
-from madqn.experiments.crew import Job, Reply
-from madqn.experiments.metrics import METRICS, courses
+from madqn.experiments.metrics import METRICS, curves
+from madqn.experiments.pool import Job, Reply
 from madqn.problems.catalog import open_problem
-from madqn.training.assembly import tuned_torch
 from madqn.training.folder import Saver
-from madqn.training.own import Own
+from madqn.training.settings import Config
 from madqn.training.trainer import Trainer
 
 
-class Orders(NamedTuple):
+class Task(NamedTuple):
     config: Config
     metric: str
     keep: bool = False
@@ -30,42 +30,43 @@ class File(NamedTuple):
     contents: bytes
 
 
-def perform(orders: bytes, cargo: bytes) -> Reply:
+def perform(task: bytes, payload: bytes) -> Reply:
     """Whatever goes wrong is the failure of this job alone."""
     try:
         with tuned_torch(), tempfile.TemporaryDirectory(prefix="madqn-") as scratch:
-            return _train(pickle.loads(orders), pickle.loads(cargo), Path(scratch))
+            return _train(pickle.loads(task), pickle.loads(payload), Path(scratch))
     except InputError as error:
         return {"error": str(error)}
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-class InlineRunner:
+class InlineExecutor:
     """Runs jobs in this process, where a debugger can reach them."""
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[str, Reply]]:
-        return ((job.name, perform(job.orders, job.cargo)) for job in jobs)
+        return ((job.name, perform(job.task, job.payload)) for job in jobs)
 
     def close(self) -> None:
         pass
 
 
-def _train(orders: Orders, own: Own, scratch: Path) -> Reply:
+def _train(task: Task, own: Plugins, scratch: Path) -> Reply:
     """`own.env` may also be a name or a `File`."""
-    config = orders.config
-    trainer = Trainer(_problem(own.env, config, scratch), config, own)
+    config = task.config
+    trainer = Trainer(_problem(own.env, config, scratch), config, own, own.data)
+    trainer.prepare()
     for _ in trainer.snapshots():
         pass
-    by_seed = courses(trainer.history, METRICS[orders.metric])
+    by_seed = curves(trainer.history, METRICS[task.metric])
     if len(by_seed) < config.seeds:
-        raise InputError(f"It did not measure {orders.metric} for every seed.")
+        raise InputError(f"It did not measure {task.metric} for every seed.")
     reply: Reply = {
-        "final": [float(course.values[-1]) for course in by_seed],
-        "mean": [course.mean for course in by_seed],
+        "final": [float(curve.values[-1]) for curve in by_seed],
+        "mean": [curve.mean for curve in by_seed],
         "seconds": trainer.seconds,
     }
-    if orders.keep:
+    if task.keep:
         folder = Path(tempfile.mkdtemp(dir=scratch))
         Saver(trainer, folder)
         reply["files"] = {file.name: file.read_bytes() for file in folder.iterdir()}

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from madqn.core.algorithms import ALGORITHMS
-from madqn.core.config import LENGTHS, overlaid
-from madqn.experiments.claims import Outcome
+from madqn.agents.algorithms import ALGORITHMS
+from madqn.agents.assembly import tuned_torch
+from madqn.experiments.claims import Measured
 from madqn.experiments.papers import EXPERIMENTS, OURS
-from madqn.planning.solver import solve_mdp
+from madqn.planning.exact import solve_mdp
 from madqn.training import launch
-from madqn.training.assembly import tuned_torch
 from madqn.training.presets import read_settings
+from madqn.training.settings import LENGTHS, overlaid
 
 _THE_PROBLEM = ("env", "env_kwargs", "gamma", "seeds", *LENGTHS)
 
@@ -30,7 +30,7 @@ def settings_of(name: str, changes: dict[str, Any]) -> dict[str, dict[str, Any]]
 
 def run_all(
     names: Sequence[str], changes: dict[str, Any], workers: int
-) -> Iterator[tuple[str, str, Outcome]]:
+) -> Iterator[tuple[str, str, Measured]]:
     """Each run's experiment, label and outcome, as it finishes. The slow networks start first."""
     jobs = [(name, *run) for name in names for run in settings_of(name, changes).items()]
     jobs.sort(key=lambda job: ALGORITHMS[job[2]["algo"]].learner)
@@ -46,13 +46,13 @@ def run_all(
         pool.shutdown(cancel_futures=True)
 
 
-def run_one(settings: dict[str, Any], probe: tuple[int, int] | None) -> Outcome:
+def run_one(settings: dict[str, Any], probe: tuple[int, int] | None) -> Measured:
     logging.getLogger("madqn").setLevel(logging.ERROR)  # Baselines ignore the preset's schedule.
     with tuned_torch():
         trainer = launch.start(settings)
         constants = dict(trainer.evaluation.constants)
         if probe:
-            truth = solve_mdp(trainer.problem.mdp, trainer.config.discount).q_values[probe]
+            truth = solve_mdp(trainer.problem.mdp, trainer.config.gamma).q_values[probe]
             constants["q_probe"] = float(truth)
         for snapshot in trainer.snapshots():
             if probe and snapshot.rows:
@@ -60,4 +60,4 @@ def run_one(settings: dict[str, Any], probe: tuple[int, int] | None) -> Outcome:
                 for row in snapshot.rows:
                     row["q_probe"] = value = values[row["seed"] - trainer.config.seed]
                     row["overestimation"] = np.maximum(value - truth, 0)
-    return Outcome(pd.DataFrame(trainer.history), constants)
+    return Measured(pd.DataFrame(trainer.history), constants)

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from madqn.core.config import Config, overlaid
 from madqn.core.errors import InputError, did_you_mean
 from madqn.core.validation import Lower, Settings, respelt, validated
 from madqn.training.presets import read_settings, read_toml
+from madqn.training.settings import Config, overlaid
 
 MOST_TRIALS = 100_000
 _TABLES = ("sweep", "grid", "random")

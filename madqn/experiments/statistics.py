@@ -10,7 +10,7 @@ _TAIL = 0.025
 _NUMBERS_A_CHUNK = 2**22
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     """Numbers, or arrays of one shape."""
 
     value: Any
@@ -24,18 +24,18 @@ def interquartile_mean(samples: ArrayLike) -> Any:
     return ordered[_middle(len(ordered))].mean(0)
 
 
-def iqm_estimate(samples: ArrayLike, resamples: int = 10_000) -> Estimate:
+def iqm_estimate(samples: ArrayLike, resamples: int = 10_000) -> Interval:
     """The interval spans two others, because each alone covers too seldom: the bootstrap where
     seeds are few, and Student's where they fall into clusters, such as solved and unsolved."""
     samples = np.asarray(samples, float)
     value = interquartile_mean(samples)
     if len(samples) < 2:
         unbounded = np.full_like(value, np.inf)[()]
-        return Estimate(value, -unbounded, unbounded)
+        return Interval(value, -unbounded, unbounded)
     lows, highs = zip(
         bootstrap_interval(samples, resamples), student_interval(samples), strict=True
     )
-    return Estimate(value, np.minimum(*lows), np.maximum(*highs))
+    return Interval(value, np.minimum(*lows), np.maximum(*highs))
 
 
 def bootstrap_interval(samples: np.ndarray, resamples: int) -> tuple[Any, Any]:
@@ -62,7 +62,7 @@ def student_interval(samples: np.ndarray) -> tuple[Any, Any]:
         return np.where(known, centre - half, -np.inf), np.where(known, centre + half, np.inf)
 
 
-def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
+def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Interval:
     """The chance that a seed of `first` is above one of `second`; a tie counts a half.
 
     For any two distributions its variance is at most that of a share of as many coins as the
@@ -75,17 +75,17 @@ def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
     doubt = special.ndtri(_TAIL) ** 2 / min(len(ours), len(theirs))
     half = np.sqrt(doubt * share * (1 - share) + doubt**2 / 4)
     low, high = (share + doubt / 2 + np.array([-half, half])) / (1 + doubt)
-    return Estimate(share, np.clip(low, 0, share), np.clip(high, share, 1))
+    return Interval(share, np.clip(low, 0, share), np.clip(high, share, 1))
 
 
-def median_estimate(samples: ArrayLike) -> Estimate:
+def median_estimate(samples: ArrayLike) -> Interval:
     """For times, of which some may be infinite. The interval is between two order statistics, so
     it holds for any distribution; with five seeds or fewer it is from 0 to infinity."""
     ordered = np.sort(np.asarray(samples, float))
     count = len(ordered)
     rank = int((special.bdtr(np.arange(count), count, 0.5) <= _TAIL).sum())
     padded = [0.0, *ordered.tolist(), np.inf]
-    return Estimate(float(np.median(ordered)), padded[rank], padded[-1 - rank])
+    return Interval(float(np.median(ordered)), padded[rank], padded[-1 - rank])
 
 
 def _middle(count: int) -> slice:

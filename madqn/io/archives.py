@@ -19,6 +19,11 @@ def array_names(path: Path) -> list[str]:
         return list(file)
 
 
+def read_all(path: Path) -> dict[str, np.ndarray]:
+    with _opened(path) as file:
+        return dict(file)
+
+
 def read_arrays(path: Path, known: Sequence[str]) -> dict[str, np.ndarray]:
     """The arrays with `known` names, which may follow a `group/`. A misspelt one is refused."""
     keys, ignored = dict[str, str](), []

@@ -12,6 +12,8 @@ _USUAL_NAMES = {
     "time": "step timestep",
     "state": "states observation observations obs current_state from_state",
     "action": "actions",
+    "observation": "observations obs state states",
+    "next_observation": "next_observations next_obs next_state next_states",
     "next_state": "next_states next_observation next_observations next_obs new_state to_state "
     "state'",
     "probability": "probabilities prob",

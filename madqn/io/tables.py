@@ -154,7 +154,8 @@ def _tidy(frame: pd.DataFrame, source: str) -> pd.DataFrame:
     """Trim the text, and drop the rows that are empty or that repeat the header."""
     empty, repeated = np.ones((2, len(frame)), bool)
     for name in frame.columns:
-        if pd.api.types.is_string_dtype(frame[name].dtype):
+        holds_arrays = len(frame) and pd.api.types.is_list_like(frame[name].iloc[0])
+        if pd.api.types.is_string_dtype(frame[name].dtype) and not holds_arrays:
             frame[name] = parsing.trimmed(frame[name])
             if empty.any():
                 empty &= (frame[name] == "").to_numpy(bool)

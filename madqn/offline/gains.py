@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.random import Generator
 
+from madqn.arms.dual import best_context, price_grid
 from madqn.core.arms import Arms
 from madqn.core.formulas import bellman_target
 from madqn.offline.posterior import draw_arms
 from madqn.offline.prior import Prior
 from madqn.offline.rewards import Rewards
-from madqn.planning.dual import best_context, price_grid
 from madqn.planning.indices import estimate_indices
 
 _PRICES = 64

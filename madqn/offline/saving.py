@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from madqn.core.errors import InputError
-from madqn.core.writing import replacing
 from madqn.io import parsing
 from madqn.io.cells import defused
+from madqn.io.writing import replacing
 
 PLAN_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 _SHEET_ROWS = 2**20

@@ -24,7 +24,7 @@ from madqn.io.columns import candidates, misspelling, renamed
 from madqn.offline.logs import Log, Source, announce, read_log
 from madqn.offline.options import LogOptions
 from madqn.offline.rewards import given_rewards
-from madqn.planning.solver import solve_mdp
+from madqn.planning.exact import solve_mdp
 
 _TELLING = ("time", "state", "action", "next_state", "probability")
 _STANDARD_ERRORS = 1.645

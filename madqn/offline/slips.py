@@ -7,8 +7,8 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from madqn.core import parsing
 from madqn.core.errors import InputError
+from madqn.io import parsing
 from madqn.offline.labels import Labels
 from madqn.offline.logs import Log
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from madqn.core.empirical import Estimate
+from madqn.core.counted import CountedMDP
 from madqn.core.mdp import MDP
 from madqn.core.pricing import Pricing
 from madqn.planning.mbupdate import Targets
-from madqn.planning.solving import Solve, ordered_sum, planning_discount, reward_size
+from madqn.planning.model_solving import Solve, ordered_sum, planning_discount, reward_size
 from madqn.planning.warm import solve_warm
 
 _PRIOR_SAMPLES = 2
@@ -28,7 +28,9 @@ class Pooled(Solve):
 
     def __call__(self, q: Tensor, model: MDP, pricing: Pricing, gamma: float) -> Targets:
         solved, mask, _ = super().__call__(q, model, pricing, gamma)
-        if not isinstance(model, Estimate) or gamma == 0:  # Only counted outcomes tell their noise.
+        if (
+            not isinstance(model, CountedMDP) or gamma == 0
+        ):  # Only counted outcomes tell their noise.
             return Targets(solved, mask)
         doubt, typical = _doubt(model, solved, gamma)
         if not (doubtful := doubt.flatten(1).any(1)).any():
@@ -42,7 +44,7 @@ class Pooled(Solve):
         return Targets(pooled[:, :, : model.states].where(doubtful.view(-1, 1, 1, 1), solved), mask)
 
 
-def squared_errors(model: Estimate, values: Tensor, gamma: float) -> Tensor:
+def squared_errors(model: CountedMDP, values: Tensor, gamma: float) -> Tensor:
     """[seeds, states, actions]: the squared standard error of each pair's mean target."""
     scatter, repeats = model.scatter(values, gamma), (model.visits - 1).clamp(min=0)
     pooled = (ordered_sum(scatter) / repeats.sum((1, 2)).clamp(min=1)).view(-1, 1, 1)
@@ -50,7 +52,7 @@ def squared_errors(model: Estimate, values: Tensor, gamma: float) -> Tensor:
     return variance / model.visits.clamp(min=1)
 
 
-def _doubt(model: Estimate, solved: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+def _doubt(model: CountedMDP, solved: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     """The weight of the prior in each pair, and the advantage that the prior gives it."""
     q, values = solved[:, 0], model.best(solved)[:, 0]
     noise, counts = squared_errors(model, values, gamma), model.visited.sum(2, keepdim=True)
@@ -69,7 +71,7 @@ def _doubt(model: Estimate, solved: Tensor, gamma: float) -> tuple[Tensor, Tenso
     return doubt * _chance_of_noise(model, values, gamma) * compared, typical
 
 
-def _chance_of_noise(model: Estimate, values: Tensor, gamma: float) -> Tensor:
+def _chance_of_noise(model: CountedMDP, values: Tensor, gamma: float) -> Tensor:
     """1 for a pair that has been seen to vary, and for others the share of repeated ones that have.
 
     Otherwise a few noisy pairs, such as those into a goal, would cast doubt on a certain world.
@@ -79,7 +81,7 @@ def _chance_of_noise(model: Estimate, values: Tensor, gamma: float) -> Tensor:
     return share.view(-1, 1, 1).maximum(varied)
 
 
-def _with_mean_actions(model: Estimate, rewards: Tensor, doubt: Tensor, discount: Tensor) -> MDP:
+def _with_mean_actions(model: CountedMDP, rewards: Tensor, doubt: Tensor, discount: Tensor) -> MDP:
     """The model, and after its states one more for each, whose only action is that state's mean.
 
     A pair goes there with the chance `doubt`, divided by the discount since that takes no time.

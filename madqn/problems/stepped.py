@@ -66,7 +66,7 @@ def as_reward(paid: Any) -> float:
     except (TypeError, ValueError):
         reward = math.nan
     if not math.isfinite(reward):
-        raise InputError(f"The environment gave the reward {paid}, and not one finite number.")
+        raise InputError(f"The reward {paid} is not one finite number.")
     return reward
 
 

@@ -2,13 +2,12 @@
 
 from dataclasses import fields, replace
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
 
 from madqn.core.arms import Arms
-from madqn.core.config import Config
 from madqn.core.errors import InputError
 from madqn.core.outcomes import Outcomes
 from madqn.core.problem import Problem
@@ -24,6 +23,17 @@ _LARGE = 2_000_000
 _DETAILS = ("name", "gamma", "time_limit", "grid", "arrows", "state_labels", "action_labels")
 
 
+class Naming(Protocol):
+    """The settings that say which problem it is."""
+
+    @property
+    def env(self) -> str: ...
+    @property
+    def env_kwargs(self) -> dict[str, Any]: ...
+    @property
+    def action_mask(self) -> bool: ...
+
+
 def pack(problem: Problem, env: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     outcomes = problem.outcomes
     if outcomes and len(outcomes.reward) > _LARGE and env in BUILDERS and problem.grid:
@@ -33,6 +43,7 @@ def pack(problem: Problem, env: str) -> tuple[dict[str, Any], dict[str, np.ndarr
         "actions": problem.actions.description,
         "stepped": problem.make_env is not None,
         "stock": problem.stock,
+        "external": problem.external,
     }
     arrays = {}
     for prefix, part in (("arms", problem.arms), ("outcomes", outcomes)):
@@ -48,7 +59,7 @@ def pack(problem: Problem, env: str) -> tuple[dict[str, Any], dict[str, np.ndarr
 def unpack(
     description: dict[str, Any],
     arrays: dict[str, np.ndarray],
-    config: Config,
+    config: Naming,
     env: Any,
     own_limit: int | None,
 ) -> Problem:
@@ -75,6 +86,11 @@ def unpack(
         assert make_env is not None
         return make_env()
 
+    if env is not None and description.get("external"):  # Now there is one to train on.
+        options = config.env_kwargs if isinstance(env, str) or callable(env) else {}
+        if not (given := open_problem(env, options, config.action_mask)).has_spaces_of(saved):
+            raise InputError(given.unlike(saved))
+        return given
     if env is not None:
         made()
     return replace(saved, make_env=make) if description.get("stepped") else saved
@@ -118,7 +134,7 @@ def _tupled(values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def trusted_env(config: Config, env: Any) -> Any:
+def trusted_env(config: Naming, env: Any) -> Any:
     """`env` if the user gave one. A module that only the checkpoint names is never imported."""
     if env is None and (":" in config.env or config.env.startswith("<")):
         how = f"--env {config.env}" if ":" in config.env else "env=... from Python"

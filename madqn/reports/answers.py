@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from madqn.core.problem import Problem
-from madqn.planning.solver import solve_mdp
+from madqn.planning.exact import solve_mdp
 from madqn.reports.terminal import evaluation_table, table
 
 Answer = tuple[dict[str, Any], str]
@@ -53,7 +53,7 @@ def of_mdp(problem: Problem, gamma: float, tolerance: float | None) -> Answer:
 
 
 def of_arms(problem: Problem, gamma: float) -> Answer:
-    from madqn.planning.arms_oracle import ArmsOracle
+    from madqn.arms.oracle import ArmsOracle
 
     answer: dict[str, Any] = {"gamma": gamma}
     answer |= ArmsOracle(problem, gamma).report()

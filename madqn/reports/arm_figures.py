@@ -22,7 +22,7 @@ def indices_over_time(trainer: Trainer, axes: Axes) -> None:
 
 
 def indices_by_state(trainer: Trainer, axes: Axes) -> None:
-    learned = trainer.learner.pricing.indices(trainer.config.discount).numpy(force=True)
+    learned = trainer.learner.pricing.indices(trainer.config.gamma).numpy(force=True)
     states = np.arange(learned.shape[1])
     if exact := trainer.evaluation.constants.get("exact_indices"):
         axes.plot(states, exact, "_", color="0.2", ms=max(4, 120 / len(states)), label="exact")

@@ -69,9 +69,9 @@ class Board:
         self.writer.close()
 
     def _scalars(self, until: int) -> None:
-        for step, change in self.trainer.assists[self._assists :]:
+        for step, change in self.trainer.agent.assists[self._assists :]:
             self._write("model/mb_update_change", change, round(step))
-        self._assists = len(self.trainer.assists)
+        self._assists = len(self.trainer.agent.assists)
 
         ready = sorted(
             (row for row in self._waiting if row["step"] <= until), key=itemgetter("step")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from madqn.core.errors import InputError
-from madqn.core.writing import replacing
 from madqn.experiments.comparison import Comparison
+from madqn.io.writing import replacing
 from madqn.reports.curves import TITLES, curve
 from madqn.reports.terminal import table
 
@@ -35,7 +35,7 @@ class ComparisonReport(Comparison):
     def figure(self) -> "Figure":
         from madqn.reports import plots  # matplotlib is slow to import
 
-        env = next(iter(self.records.values())).config.env
+        env = next((each.config.env for each in self.records.values() if each.config), "Curves")
         figure, (by_steps, by_seconds) = plots.panels(
             2, f"{env}: interquartile mean over seeds, with 95% bands"
         )
@@ -43,12 +43,12 @@ class ComparisonReport(Comparison):
         lines = self._draw(by_steps, "step")
         self._draw(by_seconds, "seconds")
         by_steps.axvline(self.step, color="0.3", lw=1, ls=":")
-        durations = [run["seconds"] for run in self.summary["runs"]]
-        if max(durations) > 10 * min(durations):
+        durations = [run["seconds"] for run in self.summary["runs"] if run["seconds"] > 0]
+        if durations and max(durations) > 10 * min(durations):
             by_seconds.set_xscale("log")
         plots.dress(by_steps, title)
         plots.dress(by_seconds, title, "seconds for all seeds, compiling included")
-        labels = [f"{name} (n = {len(own)})" for name, own in self.courses.items()]
+        labels = [f"{name} (n = {len(own)})" for name, own in self.curves.items()]
         legend = by_seconds.legend(
             lines, labels, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
         )
@@ -68,7 +68,11 @@ class ComparisonReport(Comparison):
     def _draw(self, axes: "Axes", against: str) -> list[Any]:
         lines, seen = [], []
         for position, record in enumerate(self.records.values()):
-            x, values = curve(record.history, self.metric.name, against)
+            x, values = curve(
+                [row for row in record.history if against in row], self.metric.name, against
+            )
+            if not len(x):  # Another library's curves may have no seconds.
+                continue
             shown = np.unique(np.linspace(0, len(x) - 1, _MOST_POINTS).round().astype(int))
             x, values = x[shown], values[:, shown]
             middle, low, high = self.metric.estimate(values, _BAND_RESAMPLES)
@@ -78,7 +82,7 @@ class ComparisonReport(Comparison):
                 axes.fill_between(x, low, high, color=colour, alpha=0.2, lw=0)
             seen.append(values[np.isfinite(values)])
         # The bands of a few seeds can be many times wider than anything that was measured.
-        if (measured := np.concatenate(seen)).size and (margin := 0.05 * np.ptp(measured)):
+        if (measured := np.concatenate([[], *seen])).size and (margin := 0.05 * np.ptp(measured)):
             bottom, top = axes.get_ylim()
             axes.set_ylim(max(bottom, measured.min() - margin), min(top, measured.max() + margin))
         if self.threshold is not None:
@@ -122,7 +126,7 @@ def _levels(summary: Mapping[str, Any]) -> str:
                 f"{len(run['seeds']):,}",
                 short(run["iqm"]["value"]),
                 interval(run["iqm"]) if len(run["seeds"]) > 1 else "unknown",
-                f"{run['seconds']:,.2f}",
+                f"{run['seconds']:,.2f}" if math.isfinite(run["seconds"]) else "",
                 *[steps, short(run["final_iqm"]["value"])] * longer,
             ]
         )

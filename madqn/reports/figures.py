@@ -35,7 +35,7 @@ def report(trainer: Trainer) -> Figure:
         if config.seeds > 1
         else f"seed {config.seed}"
     )
-    if trainer.assists:
+    if trainer.agent.assists:
         title += ". Orange ticks mark MBUpdates."
     figure, axes = plots.panels(max(len(drawings), 1), title)
     for draw, own in zip(drawings, axes, strict=False):
@@ -48,9 +48,9 @@ def pictures(trainer: Trainer) -> dict[str, Picture]:
     drawings = {}
     if trainer.problem.grid:
         drawings = {"value_and_policy": _grid}
-    elif trainer.problem.arms.is_bandit and trainer.history:
+    elif trainer.problem.arms.is_bandit and trainer.history and trainer.evaluation.is_exact:
         drawings = {"indices_over_time": indices_over_time, "indices": indices_by_state}
-    elif trainer.problem.arms.coupling == "budget":
+    elif trainer.problem.arms.coupling == "budget" and trainer.evaluation.is_exact:
         drawings = {"effort": effort_by_state}
     return {name: partial(draw, trainer) for name, draw in drawings.items()}
 
@@ -81,5 +81,5 @@ def _metric(trainer: Trainer, name: str, axes: Axes) -> None:
                 trainer.evaluation.constants[key], color="0.3", lw=1, ls=style, label=label
             )
         axes.legend(fontsize=8, loc="center right")
-    plots.mark_moments(axes, (step for step, _ in trainer.assists))
+    plots.mark_moments(axes, (step for step, _ in trainer.agent.assists))
     plots.dress(axes, TITLES[name])

@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from madqn.experiments.plan import Plan, describe
-from madqn.experiments.search import Outcome
+from madqn.experiments.search import Ranking
 from madqn.experiments.statistics import interquartile_mean
+from madqn.experiments.trials import Sweep, describe
 from madqn.io.cells import defused
 from madqn.reports.comparison import interval, short
 from madqn.reports.terminal import table
@@ -22,8 +22,8 @@ _ROWS_SHOWN = 10
 class SweepReport:
     """Prints as a table. `summary` has the numbers."""
 
-    def __init__(self, plan: Plan, outcome: Outcome, folder: Path | None) -> None:
-        self._plan, self._outcome, self.folder = plan, outcome, folder
+    def __init__(self, sweep: Sweep, outcome: Ranking, folder: Path | None) -> None:
+        self._plan, self._outcome, self.folder = sweep, outcome, folder
 
     @property
     def best(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Running a learner against environments that Python steps, one for each seed."""
+"""Running an agent against environments that Python steps, one for each seed."""
 
 import logging
 from threading import Event
@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from madqn.agents.agent import BatchAgent
 from madqn.core import streams
 from madqn.core.errors import InputError
 from madqn.core.experience import running
-from madqn.core.learner import Learner
 from madqn.core.trees import as_arrays, leaves, map_leaves
 from madqn.problems.audit import Audit
 from madqn.problems.normalisers import Statistics, frozen, statistics_of
 from madqn.problems.stepped import SteppedEnv
+from madqn.training.settings import Config
 
 _ENDLESS = 100_000
 """A run that is measured in episodes must end, so there an episode is cut at this length."""
@@ -25,9 +26,10 @@ _log = logging.getLogger("madqn")
 class Driver:
     """No environment is made until one has to be stepped."""
 
-    def __init__(self, learner: Learner) -> None:
-        problem, config, experience = learner.problem, learner.config, learner.experience
-        self.learner, self._keys = learner, streams.keys(config.seed_range).tolist()
+    def __init__(self, agent: BatchAgent, config: Config) -> None:
+        self.agent, self.learner, self.config = agent, agent.learner, config
+        problem, experience = self.learner.problem, self.learner.experience
+        self._keys = streams.keys(config.seed_range).tolist()
         self.audit = Audit(problem) if problem.outcomes and problem.make_env else None
         self.extra_steps = np.zeros(config.seeds, np.int64)
         """The calls of `step` that taught nothing: those to evaluate, and to replay."""
@@ -37,11 +39,11 @@ class Driver:
             [{} for _ in self._keys],
         )
         """`played` and `statistics`, while the environments are not where the seeds stand."""
-        legal = experience.atlas.legal if experience.atlas and problem.masked else None
-        self._shared = (experience.walk, experience.arrival, legal)
+        legal = experience.visitation.legal if experience.visitation and problem.masked else None
+        self._shared = (experience.actor, experience.timestep, legal)
         # On the CPU these are the learner's own tensors, and nothing is copied.
         self._host = map_leaves(torch.Tensor.cpu, self._shared)
-        self._walk, self._arrival, self._legal = as_arrays(self._host)
+        self._actor, self._timestep, self._legal = as_arrays(self._host)
 
     @property
     def played(self) -> list[list[int]]:
@@ -54,6 +56,12 @@ class Driver:
 
     def restore(self, played: list[list[int]], statistics: list[Statistics]) -> None:
         self._saved = played, statistics
+
+    def take_over(self, other: "Driver") -> None:
+        """Go on with its environments as they stand."""
+        self._envs, self._saved = other._envs, other._saved
+        other.restore([list(actions) for actions in other.played], other.statistics)
+        other._envs = []
 
     def disturbed(self) -> None:
         """Something else may have moved the environments, so they must be brought back."""
@@ -80,49 +88,50 @@ class Driver:
     def advance(self, stop: Event) -> None:
         """Until every seed is at a stop. Whatever goes wrong, each step taken is learned from."""
         self._copy(self._shared[0], self._host[0])
-        if running(self._walk).any():
-            self.prepare()
-        self.learner.choose()
+        self.prepare()
+        self.agent.act()
         while not stop.is_set():
             self._copy(self._shared[0], self._host[0])
-            if not (waiting := np.flatnonzero(running(self._walk)).tolist()):
+            if not (waiting := np.flatnonzero(running(self._actor)).tolist()):
                 return
             try:
                 while waiting and not stop.is_set():
                     self._step(seed := waiting[0])
                     del waiting[0]
-                    if self._arrival.ended[seed]:
+                    if self._timestep.ended[seed]:
                         self._restart(seed)
             except InputError as error:
-                number = self.learner.config.seed + seed
-                where = f"Step {self._walk.step[seed] + 1:,} of seed {number}"
+                number = self.config.seed + seed
+                where = (
+                    f"Step {self._actor.step[seed] - self.agent.prior_steps + 1:,} of seed {number}"
+                )
                 raise InputError(f"{where}: {error}") from None
             finally:
                 if waiting:
-                    self._walk.until_step[waiting] = 0
+                    self._actor.until_step[waiting] = 0
                     self._copy(self._host[0], self._shared[0])
                 self._copy(self._host[1:], self._shared[1:])
-                self.learner.absorb()
+                self.agent.observe(then_act=True)
 
     def _step(self, seed: int) -> None:
-        env, walk, arrival = self._envs[seed], self._walk, self._arrival
-        observation, reward, terminated, ended = env.step(int(walk.action[seed, 0]))
+        env, actor, timestep = self._envs[seed], self._actor, self._timestep
+        observation, reward, terminated, ended = env.step(int(actor.action[seed, 0]))
         if self.audit:
             if len(env.actions) == 1:
-                self.audit.note_start(walk.observation[seed, 0])
-            self.audit.note_step(walk.observation[seed, 0], observation, reward, terminated, env)
+                self.audit.note_start(actor.observation[seed, 0])
+            self.audit.note_step(actor.observation[seed, 0], observation, reward, terminated, env)
         endless = len(env.actions) == _ENDLESS and not (ended or env.problem.time_limit)
-        if endless and self.learner.config.episodes:
+        if endless and self.config.episodes:
             _log.warning("An episode was cut after %s steps. Set time_limit.", f"{_ENDLESS:,}")
             ended = True
-        arrival.next_observation[seed, 0], arrival.reward[seed, 0] = observation, reward
-        arrival.terminated[seed, 0], arrival.ended[seed] = terminated, ended
+        timestep.next_observation[seed, 0], timestep.reward[seed, 0] = observation, reward
+        timestep.terminated[seed, 0], timestep.ended[seed] = terminated, ended
         if not terminated:
             self._note_mask(seed, observation)
 
     def _restart(self, seed: int) -> None:
-        observation = self._envs[seed].reset(self._keys[seed], int(self._walk.episode[seed]) + 1)
-        self._arrival.restart[seed, 0] = observation
+        observation = self._envs[seed].reset(self._keys[seed], int(self._actor.episode[seed]) + 1)
+        self._timestep.restart[seed, 0] = observation
         self._note_mask(seed, observation)
 
     def _replay(self, seed: int, actions: list[int], stepwise: bool) -> Any:
@@ -130,25 +139,25 @@ class Driver:
 
         Observations that were normalised by earlier statistics cannot be compared `stepwise`.
         """
-        env, walk = self._envs[seed], self._walk
+        env, actor = self._envs[seed], self._actor
         ring = self.learner.experience.replay.observation[seed, :-1, 0].numpy(force=True)
-        start = self._keys[seed], int(walk.episode[seed])
+        start = self._keys[seed], int(actor.episode[seed])
         observation, ended = env.reset(*start), False
         for back, action in zip(range(len(actions), 0, -1), actions, strict=True):
-            remembered = ring[(walk.step[seed] - back) % len(ring)]
+            remembered = ring[(actor.step[seed] - back) % len(ring)]
             if ended or (stepwise and back <= len(ring) and not _same(observation, remembered)):
                 break
             self.extra_steps[seed] += 1
             observation, _, _, ended = env.step(action)
         else:
-            if not actions or (not ended and _same(observation, walk.observation[seed, 0])):
+            if not actions or (not ended and _same(observation, actor.observation[seed, 0])):
                 return observation
         _log.warning("The environment does not repeat under a seed; starting a new episode.")
-        walk.episode_step[seed] = walk.episode_return[seed] = 0
+        actor.episode_step[seed] = actor.episode_return[seed] = 0
         return env.reset(*start)
 
     def _arrive(self, seed: int, observation: Any) -> None:
-        self._walk.observation[seed, 0] = observation
+        self._actor.observation[seed, 0] = observation
         self._note_mask(seed, observation)
 
     def _note_mask(self, seed: int, observation: Any) -> None:

@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import TextIO
 
 from madqn.core.errors import InputError
-from madqn.core.writing import held, replacing
+from madqn.io.writing import held, replacing
 from madqn.training import checkpoint
+from madqn.training.checkpoint import Checkpoint
+from madqn.training.journal import Journal
 from madqn.training.presets import as_toml
 from madqn.training.trainer import Trainer
+
+BEST = "best"
 
 _RUN_FILES = (
     checkpoint.FILE_NAME,
@@ -46,40 +50,69 @@ def own_folder(path: Path) -> Path:
         raise InputError(
             f"{path} is not its folder's own checkpoint. Give a new folder with --out."
         )
+    if found.parent.name == BEST and (found.parent.parent / checkpoint.FILE_NAME).is_file():
+        raise InputError(f"Going on in {path} would replace the best checkpoint. Give a new --out.")
     return found.parent
 
 
 @contextmanager
-def claimed(folder: Path, resuming: bool) -> Iterator[None]:
-    """Hold the folder against other processes. A new run never takes one that has a run in it."""
+def claimed(folder: Path, trainer: Trainer | None) -> Iterator[None]:
+    """Hold the folder against other processes. It must hold no run but the trainer's own past."""
     with held(folder, "run"):
-        if not resuming and any(any(folder.glob(name)) for name in _RUN_FILES):
+        if (
+            trainer
+            and any(any(folder.glob(name)) for name in _RUN_FILES)
+            and not _is_past_of(trainer, folder)
+        ):
             raise InputError(
-                f"{folder} already holds a run. Go on with --resume {folder}, "
-                "or choose another --out."
+                f"{folder} already holds a run, which would be lost. Choose another folder, or go "
+                f"on with that run (--resume {folder})."
             )
         yield
+
+
+def save_in(trainer: Trainer, folder: Path) -> None:
+    with claimed(folder, trainer):
+        was = (folder / checkpoint.FILE_NAME).is_file() and Checkpoint.read(folder).header[
+            "journalled"
+        ]
+        Saver(trainer, folder, journalled=was)
+        Journal(folder, trainer.problem).clear()
+
+
+def _is_past_of(trainer: Trainer, folder: Path) -> bool:
+    if not (folder / checkpoint.FILE_NAME).is_file():
+        return False
+    saved, steps = Checkpoint.read(folder), int(trainer.learner.experience.actor.step[0])
+    own = saved.header["id"] in trainer.saves.values() and saved.tensors["clock.step"][0] <= steps
+    return bool(own) and not any(Journal(folder, trainer.problem).steps(steps))
 
 
 class Saver:
     """The checkpoint holds the history, and the other files are written from it. So after any
     crash and resume, each step appears in them once."""
 
-    def __init__(self, trainer: Trainer, folder: Path) -> None:
-        self.trainer, self.folder = trainer, folder
+    def __init__(self, trainer: Trainer, folder: Path, journalled: bool = False) -> None:
+        self.trainer, self.folder, self._journalled = trainer, folder, journalled
         self.save()
+        if trainer.best:
+            (folder / BEST).mkdir(exist_ok=True)
+            trainer.best.write(folder / BEST / checkpoint.FILE_NAME)
 
     def save_if_due(self) -> bool:
         """A failure does not end training, which would lose the steps since the last save."""
-        if due := time.monotonic() >= self._due_at:
+        if time.monotonic() >= self._due_at:
             with sparing():
                 self.save()
-        return due
+                return True
+        return False
 
     def save(self) -> None:
         began, trainer = time.monotonic(), self.trainer
         self._due_at = began + trainer.config.checkpoint_every
-        checkpoint.save(trainer, self.folder / checkpoint.FILE_NAME)
+        saved, path = Checkpoint.of(trainer, self._journalled), self.folder / checkpoint.FILE_NAME
+        saved.write(path)
+        trainer.saves |= saved.noted_at(path)
         with sparing(), _text_file(self.folder / "config.toml") as file:
             file.write(as_toml(trainer.config))
         names = ["seed", "step", "episode", *(name for row in trainer.history for name in row)]

@@ -7,11 +7,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from madqn.agents.deep.learner import NetworkLearner
+from madqn.agents.learner import Learner
 from madqn.core.errors import InputError
-from madqn.core.learner import Learner
 from madqn.core.spaces import Codec
-from madqn.deep.learner import NetworkLearner
-from madqn.deep.moments import Moments
+from madqn.nn.moments import Moments
 
 
 class GreedyPolicy(nn.Module):
@@ -81,47 +81,59 @@ class NetworkValues(nn.Module):
 
     def __init__(self, learner: NetworkLearner, seed: int) -> None:
         super().__init__()
-        state, encoder, codec = learner.state, learner.setup.encoder, learner.problem.observations
-        self.encoder = encoder.of_seed(state.online.encoder, seed) if encoder else nn.Identity()
+        state, network, codec = learner.state, learner.network, learner.problem.observations
         self.shape = codec.space.shape if isinstance(codec.space, spaces.Box) else (codec.width,)
-        self.dtype = state.experience.walk.observation.dtype
-        self.sees_mask = learner.config.action_mask and not encoder
+        self.dtype = torch.float32 if state.moments is None else state.moments.mean.dtype
+        self.sees_mask = learner.problem.masked and not network.module
         for name, kept in zip(Moments._fields, state.moments or (None, None), strict=True):
             self.register_buffer(name, None if kept is None else kept[seed].clone())
+        self.encoder = (
+            network.module.of_seed(state.online.module, seed) if network.module else nn.Identity()
+        )
         layers: list[nn.Module] = []
         for weight, bias in state.online.layers:
-            linear = nn.Linear(weight.shape[2], weight.shape[1], device="meta")
-            linear.load_state_dict(
-                {"weight": weight[seed].clone(), "bias": bias[seed, 0].clone()}, assign=True
-            )
-            layers += [linear, nn.ReLU()]
-        self.layers = nn.Sequential(*layers[:-1])
+            norm = [nn.LayerNorm(weight.shape[2], elementwise_affine=False)] * network.layer_norm
+            layers += [*norm, nn.ReLU()] * bool(layers) + [_linear(weight[seed], bias[seed, 0])]
+        if network.head:
+            layers.append(_linear(network.head.weight[0], network.head.bias[0, 0]))
+        self.layers = nn.Sequential(*layers)
         self.scale, self.shift = (float(part[seed]) for part in state.units)
 
     def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
-        features = self.encoder(_batch(observation, self.shape).to(self.dtype)).flatten(1)
+        features = _batch(observation, self.shape).to(self.dtype).flatten(1)
         if self.sees_mask:
             if action_mask is None:
                 raise InputError("This run was trained with action masks; pass action_mask.")
             features = torch.cat([features, (action_mask != 0).to(self.dtype)], 1)
         if self.mean is not None:
-            features = Moments(self.mean, self.variance).standardised(features)
+            own = slice(features.shape[1])
+            features = Moments(self.mean[:, own], self.variance[:, own]).standardised(features)
+        if not self.sees_mask:
+            features = self.encoder(features.view(-1, *self.shape)).flatten(1)
         return self.shift + self.scale * self.layers(features).double()
 
 
 def greedy_policy(learner: Learner, seed: int) -> GreedyPolicy:
     """`seed` is a position among the learner's."""
-    problem, atlas = learner.problem, learner.experience.atlas
+    problem, visitation = learner.problem, learner.experience.visitation
     if problem.arms.coupling != "none":
         raise InputError("A policy module is for one MDP. For arms, use act or indices.")
     values: nn.Module
-    if atlas:
+    if visitation:
         table = torch.from_numpy(learner.all_q_values()[seed, 0])
-        values = TableValues(table.where(atlas.legal[seed].cpu(), -torch.inf), problem.observations)
+        values = TableValues(
+            table.where(visitation.legal[seed].cpu(), -torch.inf), problem.observations
+        )
     else:
         assert isinstance(learner, NetworkLearner)
         values = NetworkValues(learner, seed)
     return GreedyPolicy(values, problem.actions).cpu().eval().requires_grad_(False)
+
+
+def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
+    linear = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+    linear.load_state_dict({"weight": weight.clone(), "bias": bias.clone()}, assign=True)
+    return linear
 
 
 def _batch(given: Tensor, shape: tuple[int, ...], what: str = "observation") -> Tensor:

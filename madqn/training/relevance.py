@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from madqn.core import config as settings
-from madqn.core.config import SOLVERS, Config
+from madqn.agents import settings
+from madqn.agents.plugins import is_own
 from madqn.core.problem import Problem
+from madqn.core.validation import Settings
+from madqn.training.settings import Config
 
 _EPSILONS = ("epsilon_start", "epsilon_end", "epsilon_steps")
-_FITTING = ("fit_newton", "fit_epochs", "fit_lr", "rescale")
 
 
 def unread_settings(config: Config, problem: Problem) -> dict[str, str]:
@@ -23,9 +24,13 @@ def unread_settings(config: Config, problem: Problem) -> dict[str, str]:
 def _rules(config: Config, problem: Problem) -> Iterator[tuple[bool, Iterable[str], str]]:
     algo, (learner, coupling, assisted) = config.algo, config.algorithm
     counted, update = bool(problem.state_count), config.mb_update
-    yield not assisted, settings.AssistSettings.model_fields, f"{algo} has no MBUpdate"
-    networks = [*settings.NetworkSettings.model_fields.keys() - {"buffer_size"}, *_FITTING]
-    yield learner == "table", [*networks, "compile"], f"{algo} has no network"
+    agent, own_network = config.agent, is_own("network", config.network)
+    assist = _names(settings.ScheduleSettings, settings.AssistSettings, settings.FitSettings)
+    yield not assisted, assist, f"{algo} has no MBUpdate"
+    networks = _names(settings.NetworkSettings, settings.TDSettings, settings.FitSettings)
+    networks += ["batch_size", "n_step", "prioritised", "compile"]
+    yield learner == "table", networks, f"{algo} has no network"
+    yield own_network, ["hidden", "layer_norm", "dueling", "fit_newton"], "the network is your own"
     yield learner == "table" and config.device == "cuda", ["device"], "tables run on the CPU"
     yield learner == "network", settings.TableSettings.model_fields, f"{algo} has no table"
     yield algo != "dyna", ["dyna_updates"], "it is for dyna"
@@ -35,17 +40,33 @@ def _rules(config: Config, problem: Problem) -> Iterator[tuple[bool, Iterable[st
     yield config.rate == "constant", ["clock"], "the rate is constant"
     yield coupling != "budget", ["price_levels", "add_back"], f"{algo} has no budget"
     yield not problem.arms.is_bandit, ["beta", "price_every"], f"{algo} learns no indices"
-    yield config.anchored, ["beta", "price_every"], "anchor holds the indices"
+    yield agent.anchored, ["beta", "price_every"], "anchor holds the indices"
     yield not config.default_schedule, ["assist_gap", "assist_growth"], "there is a schedule"
     yield counted, ["prototypes", "trust"], "observations are not vectors"
-    yield not counted, ["fit_newton", "rescale"], "observations are vectors"
+    yield not (counted or own_network), ["fit_newton", "rescale"], "observations are vectors"
     yield coupling != "none", ["fit_newton"], "networks for arms are fitted by Adam"
     yield update not in ("sweeps", "prioritised"), ["k"], f"mb_update is {update}"
-    yield update not in SOLVERS, ["tolerance"], f"mb_update is {update}"
-    unguided = config.exploration == "model" and not config.guided
+    yield update not in settings.SOLVERS, ["tolerance"], f"mb_update is {update}"
+    unguided = config.exploration == "model" and not agent.guided
     cause = "epsilon is set" if config.epsilon is not None else f"{algo} has no model to explore by"
     yield unguided, ["exploration"], cause
     yield config.epsilon is not None, _EPSILONS, "epsilon is constant"
-    yield config.guided and counted, _EPSILONS, "the model guides exploration"
-    exact = problem.outcomes is not None and problem.make_env is None
-    yield exact, ["eval_episodes"], "the figures come from the true model"
+    yield agent.guided and counted, _EPSILONS, "the model guides exploration"
+    yield is_own("exploration", config.exploration), ["epsilon", *_EPSILONS], "the rule is your own"
+    yield problem.simulated, ["eval_episodes"], "the figures come from the true model"
+    lengths = ["steps"] * bool(config.steps) + [
+        "episodes",
+        "time_limit",
+        "eval_episodes",
+        "stop_at",
+    ]
+    yield problem.external, lengths, "there is no environment"
+    yield (
+        config.stop_at is None and not config.keep_best,
+        ["monitor"],
+        "it is for stop_at and keep_best",
+    )
+
+
+def _names(*groups: type[Settings]) -> list[str]:
+    return [name for group in groups for name in group.model_fields]

@@ -2,48 +2,29 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from madqn.core.config import Config
-from madqn.core.errors import Diverged
-from madqn.core.learner import NEVER, replay_shape
+from madqn.agents.assembly import make_agent
+from madqn.agents.plugins import Plugins
+from madqn.agents.pretraining import pretrain
+from madqn.core.experience import NEVER, Transition
 from madqn.core.problem import Problem
-from madqn.core.trees import as_arrays
-from madqn.planning.mbupdate import MBUpdate
-from madqn.training import schedule
-from madqn.training.assembly import make_assist, make_learner
-from madqn.training.counted_assist import CountedAssist
 from madqn.training.driver import Driver
 from madqn.training.evaluation.evaluation import Evaluation
 from madqn.training.evaluation.measures import Measures
 from madqn.training.evaluation.sampled import Stopped
-from madqn.training.own import Own
-from madqn.training.updates import named_update, with_four_arguments
-from madqn.training.vector_assist import VectorAssist
+from madqn.training.goal import Goal
+from madqn.training.history import Reporter
+from madqn.training.settings import Config
 
 _SECONDS_A_CHUNK = 0.25
-"""How long the learner runs before Python looks again. Chunks do not change what is learned."""
-_NOTHING_OWN = Own()
-
-
-class Ledger(NamedTuple):
-    """The trainer's own counts, one entry a seed."""
-
-    due: np.ndarray
-    """Whether the seed awaits an MBUpdate."""
-    mb_updates: np.ndarray
-    reported_step: np.ndarray
-    reported_episode: np.ndarray
-    reported_earnings: np.ndarray
-    """The returns of the episodes up to the last row, and then all rewards up to it."""
-    reported_rewards: np.ndarray
+"""How long the agent runs before Python looks again. Chunks do not change what is learned."""
 
 
 class Snapshot(NamedTuple):
@@ -57,152 +38,136 @@ class Snapshot(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, problem: Problem, config: Config, own: Own = _NOTHING_OWN) -> None:
-        self.problem = replace(
-            problem, time_limit=config.time_limit, masked=bool(config.action_mask)
+    def __init__(
+        self, problem: Problem, config: Config, plugins: Plugins, data: Transition | None = None
+    ) -> None:
+        self.problem = replace(problem, time_limit=config.time_limit, masked=config.action_mask)
+        self.own_time_limit, self.plugins, self._data = problem.time_limit, plugins, data
+        steps = config.likely_steps + (len(data.reward) if data else 0)
+        self.agent = make_agent(self.problem, config.agent, plugins, steps)
+        self.learner = self.agent.learner
+        self.config = config.model_copy(
+            update={"device": "cpu" if self.learner.device.type == "cpu" else "cuda"}
         )
-        self.own_time_limit, self.own = problem.time_limit, own
-        self.learner = make_learner(self.problem, config, own)
-        self.config = self.learner.config
-        self.assist = make_assist(self.learner)
-        kinds = (bool, np.int64, np.int64, np.int64, np.float64, np.float64)
-        self.ledger = Ledger(*(np.zeros(config.seeds, kind) for kind in kinds))
         self.history: list[Measures] = []
-        self.assists: list[tuple[float, float]] = []
-        """For each MBUpdate, the mean step of its seeds and how far it moved their Q."""
+        self.unannounced: list[Measures] = []
+        """The rows that await their evaluation, and have been in no snapshot yet."""
         self.seconds = 0.0
         """Spent on learning, compiling included and evaluating not."""
         self.stop = Event()
         """Once set, training ends within one step of an environment."""
-        self.driver = Driver(self.learner)
-        self.evaluation = Evaluation(self.learner, self.driver, self.history, self.stop)
+        self.reporter, self.driver = Reporter(self.agent), Driver(self.agent, self.config)
+        self.evaluation = Evaluation(self.agent, self.config, self.driver, self.history, self.stop)
+        self.saves: dict[str, str] = {}
+        """For each place, the id of a checkpoint of its own past, which it may replace."""
+        self.best: Any = None
+        """The checkpoint that `keep_best` kept."""
+        self._arrived = np.zeros(config.seeds, bool)
         self._chunk = 1
-        self.unannounced: list[Measures] = []
-        """The rows that await their evaluation, and have been in no snapshot yet."""
-
-    @cached_property
-    def update(self) -> MBUpdate:
-        """Looked up when first needed, so that merely opening a run imports nothing."""
-        given = self.own.mb_update
-        return with_four_arguments(named_update(self.config) if given is None else given)
 
     @property
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each seed's steps and episodes."""
-        walk = self.learner.experience.walk
-        return as_arrays((walk.step.clone(), walk.episode.clone()))
+        return self.agent.clocks
+
+    @cached_property
+    def goal(self) -> Goal:
+        return Goal(self.config.monitor, self.evaluation.measured())
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether every seed has had a row that is as good as `stop_at`."""
+        return len(self._arrivals(self.history)) == self.config.seeds
 
     def prepare(self) -> None:
-        """Fail for want of an environment or an answer before anything is written.
-
-        Every seed is at a stop, so advancing only loads the kernels, off the clock.
-        """
+        """Fail for want of an environment or an answer before anything is written."""
+        self.agent.prepare()
+        if self.config.stop_at is not None or self.config.keep_best:
+            _ = self.goal
+            self._arrived[self._arrivals(self.history)] = True
         if self.problem.make_env and not self._finished().all():
             self.driver.prepare()
-        self.learner.experience.walk.until_step.zero_()
-        self._move()
-        _ = self.evaluation.constants, self.assist and self.update
+        if self.problem.simulated:
+            self.agent.simulate()  # Every seed is at a stop, so this only loads the kernels.
+        _ = self.evaluation.constants
+
+    def take_data(self) -> None:
+        if self._data:
+            with self.timed():
+                pretrain(self.agent, self._data, offline=self.config.steps == 0)
+            self._data = None
 
     def snapshots(self) -> Iterator[Snapshot]:
         """Train to the length in the config, or until asked to stop."""
-        due = self.ledger.due
+        self.take_data()
         while not self.stop.is_set():
-            began = time.perf_counter()
-            if not (due | self._finished()).all():
+            if not (self.agent.due | self._finished()).all():
                 self._advance()
-            # Seeds reach an episode at different steps. They wait, to share one MBUpdate.
-            if due.any() and (due | self._finished()).all() and not self.stop.is_set():
-                self._assist()
-            self.seconds += time.perf_counter() - began
-            finished = self._finished() & ~due
-            yield Snapshot(*self.clocks, finished, self._report(finished))
-            if finished.all():
+            yield (snapshot := self.conclude())
+            if snapshot.finished.all():
                 return
 
-    @property
-    def _counts(self) -> bool:
-        return isinstance(self.assist, CountedAssist)
-
-    def _finished(self) -> np.ndarray:
-        steps, episodes = self.clocks
-        return (steps >= (self.config.steps or NEVER)) | (
-            episodes >= (self.config.episodes or NEVER)
-        )
-
-    def _advance(self) -> None:
-        config, walk, due = self.config, self.learner.experience.walk, self.ledger.due
-        steps, episodes = self.clocks
-        assist_step = schedule.next_step(config, steps)
-        assist_episode = schedule.next_episode(config, episodes)
-        outlook_step = schedule.next_outlook(config.guided and self._counts, steps)
+    def plan_stops(self, most_steps: int) -> None:
+        config, (steps, episodes) = self.config, self.clocks
         next_row = (steps // config.eval_every + 1) * config.eval_every
-        until_step = np.minimum.reduce([assist_step, outlook_step, next_row, steps + self._chunk])
-        until_step = until_step.clip(max=config.steps or NEVER) * ~due
-        walk.until_step.copy_(torch.from_numpy(until_step))
-        until_episode = assist_episode.clip(max=config.episodes or NEVER)
+        until_step = np.minimum(next_row, steps + most_steps) * ~self._arrived
+        until_step = until_step.clip(max=NEVER if config.steps is None else config.steps)
+        until_episode = np.full_like(episodes, config.episodes or NEVER)
         if self.evaluation.is_waiting:
             until_episode = episodes + 1
-        walk.until_episode.copy_(torch.from_numpy(until_episode))
-        self.learner.expect(self._steps_to_come(steps, episodes))
+        self.agent.plan_stops(until_step, until_episode, self._steps_to_come(steps, episodes))
 
+    def conclude(self) -> Snapshot:
+        """Once the agent has settled: any MBUpdate, and then any rows."""
+        due = self.agent.due
+        # Seeds reach an episode at different steps. They wait, to share one MBUpdate.
+        if due.any() and (due | self._finished()).all() and not self.stop.is_set():
+            with self.timed():
+                self.agent.assist_due()
+        finished = self._finished() & ~due
+        return Snapshot(*self.clocks, finished, self._report(finished))
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
         began = time.perf_counter()
         try:
-            self._move()
-        finally:  # If an environment fails, the steps before it count as any others do.
-            steps_now, episodes_now = self.clocks
-            self._pace(int((steps_now - steps).max()), time.perf_counter() - began)
-            self._require_finite(steps_now)
-            if isinstance(self.assist, CountedAssist):
-                self.assist.count()
-                if (stale := steps_now == outlook_step).any():
-                    self.assist.guide(torch.tensor(stale, device=self.learner.device))
-            arrived = (steps_now == assist_step) | (episodes_now == assist_episode)
-            due |= arrived & (steps_now >= config.assist_from)
+            yield
+        finally:
+            self.seconds += time.perf_counter() - began
 
-    def _move(self) -> None:
-        if self.problem.make_env is None:
-            self.learner.simulate()
-        else:
-            self.driver.advance(self.stop)
+    def _advance(self) -> None:
+        steps, seconds = self.clocks[0], self.seconds
+        self.plan_stops(self._chunk)
+        with self.timed():
+            try:
+                if self.problem.simulated:
+                    self.agent.simulate()
+                else:
+                    self.driver.advance(self.stop)
+            finally:  # If an environment fails, the steps before it count as any others do.
+                self.agent.settle()
+        pace = (self.clocks[0] - steps).max() / (self.seconds - seconds)
+        self._chunk = max(1, min(int(pace * _SECONDS_A_CHUNK), 8 * self._chunk))
 
-    def _require_finite(self, steps: np.ndarray) -> None:
-        if not (sound := self.learner.experience.walk.loss.isfinite()).all():
-            seed = int(sound.int().argmin())
-            raise Diverged(
-                f"Seed {self.config.seed + seed} diverged by step {steps[seed]:,}: its values are "
-                "no longer finite. Lower the learning rate."
-            )
-
-    def _pace(self, steps: int, seconds: float) -> None:
-        """The model must count a transition before the replay ring overwrites it."""
-        most = replay_shape(self.problem, self.config)[0] if self._counts else NEVER
-        self._chunk = max(1, min(int(steps * _SECONDS_A_CHUNK / seconds), 8 * self._chunk, most))
+    def _finished(self) -> np.ndarray:
+        (steps, episodes), config = self.clocks, self.config
+        by_steps = steps >= (NEVER if config.steps is None else config.steps)
+        return by_steps | (episodes >= (config.episodes or NEVER)) | self._arrived
 
     def _steps_to_come(self, steps: np.ndarray, episodes: np.ndarray) -> int:
         if self.config.episodes is None:
-            return int(max((self.config.steps or 0) - steps.min(), 0))
+            return int(max((self.config.steps or 0) - steps.min(), self.config.train_every))
         # Episodes often shorten as learning goes on, so the guess is a low one.
         left = (self.config.episodes - episodes) * steps / (episodes + 1) / 3
         return int(max(np.median(left), self.config.train_every))
 
-    def _assist(self) -> None:
-        assert self.assist is not None
-        due = self.ledger.due
-        change = self.assist.run(self.update, torch.tensor(due, device=self.learner.device))
-        self.assists.append((float(self.clocks[0][due].mean()), change))
-        self.ledger.mb_updates[due] += 1
-        due[:] = False
-
     def _report(self, finished: np.ndarray) -> list[Measures]:
-        steps, ledger = self.clocks[0], self.ledger
-        fresh = (steps > ledger.reported_step) & ~ledger.due
+        steps = self.clocks[0]
+        fresh = ((steps > self.reporter.step) | (finished & (not self.history))) & ~self.agent.due
         for final, wanted in (
             (False, ~finished & (steps % self.config.eval_every == 0)),
             (True, finished),
         ):
-            if rows := [
-                self._since_last_row(seed) for seed in np.flatnonzero(fresh & wanted).tolist()
-            ]:
+            if rows := [self._row(seed) for seed in np.flatnonzero(fresh & wanted).tolist()]:
                 self.history += rows
                 self.unannounced += rows
                 self.evaluation.request(rows, final)
@@ -211,35 +176,18 @@ class Trainer:
         if self.evaluation.is_waiting:
             return []
         rows, self.unannounced = self.unannounced, []
+        self._arrived[self._arrivals(rows)] = True
         return rows
 
-    def _since_last_row(self, seed: int) -> Measures:
-        walk, _, _, atlas = self.learner.experience
-        ledger, step, episode = self.ledger, int(walk.step[seed]), int(walk.episode[seed])
-        row: Measures = {"seed": self.config.seed + int(seed), "step": step, "episode": episode}
-        earned = float(walk.earned[seed])
-        rewards = earned + float(walk.episode_return[seed])
-        if count := episode - ledger.reported_episode[seed]:
-            row["train_return"] = float((earned - ledger.reported_earnings[seed]) / count)
-        if not self.problem.time_limit:
-            count = step - ledger.reported_step[seed]
-            row["train_reward"] = float((rewards - ledger.reported_rewards[seed]) / count)
-        if walk.updates[seed]:
-            row["loss"] = float(walk.loss[seed] / walk.updates[seed])
-        if atlas:
-            row["coverage"] = int(atlas.visits[seed].count_nonzero()) / self._reachable_pairs
-        if isinstance(self.assist, VectorAssist) and ledger.mb_updates[seed]:
-            row["trust"] = float(self.assist.trust[seed])
-        walk.loss[seed] = walk.updates[seed] = 0
-        ledger.reported_step[seed], ledger.reported_episode[seed] = step, episode
-        ledger.reported_earnings[seed], ledger.reported_rewards[seed] = earned, rewards
+    def _row(self, seed: int) -> Measures:
+        row = self.reporter.row(seed, self.evaluation.reachable_pairs)
         if self.problem.make_env:
             row["extra_steps"] = int(self.driver.extra_steps[seed])
-        return row | {"mb_updates": int(ledger.mb_updates[seed]), "seconds": self.seconds}
+        return row | {"seconds": self.seconds}
 
-    @property
-    def _reachable_pairs(self) -> int:
-        if (outcomes := self.problem.outcomes) and self.evaluation.is_exact:
-            learned = slice(int(self.problem.arms.coupling == "rested"), None)
-            return int(outcomes.legal[outcomes.live, learned].sum())
-        return (self.problem.state_count or 0) * self.problem.action_count
+    def _arrivals(self, rows: list[Measures]) -> list[int]:
+        if (level := self.config.stop_at) is None:
+            return []
+        return list(
+            {row["seed"] - self.config.seed for row in rows if self.goal.is_met(row, level)}
+        )

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from madqn.core.errors import InputError
-from madqn.core.writing import replacing
+from madqn.io.writing import replacing
 from madqn.problems import adapter
 from madqn.problems.builtin import BUILDERS
 from madqn.problems.catalog import is_file
@@ -50,7 +50,7 @@ def _rendering(trainer: Trainer) -> gymnasium.Env:
     config = trainer.config
     if config.env in BUILDERS or is_file(config.env):
         raise InputError(f"{config.env} has no pictures to film.")
-    match source := trusted_env(config, trainer.own.env):
+    match source := trusted_env(config, trainer.plugins.env):
         case str():
             try:
                 env = adapter.registered(source, config.env_kwargs | {"render_mode": "rgb_array"})()

@@ -5,17 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from madqn.core.learner import Learner
+from madqn.agents.learner import Learner
+from madqn.arms.oracle import ArmsOracle, PolicyValues
+from madqn.arms.rollouts import Effort
 from madqn.core.problem import Problem
-from madqn.planning.arms_oracle import ArmsOracle, PolicyValues
-from madqn.planning.rollouts import Effort
 from madqn.training.evaluation.measures import Measures, share_of_gap
 
 
 class ArmsEvaluator:
     def __init__(self, learner: Learner, problem: Problem) -> None:
         self.learner = learner
-        self.oracle = ArmsOracle(problem, learner.config.discount)
+        self.oracle = ArmsOracle(problem, learner.settings.gamma)
 
     @cached_property
     def constants(self) -> Measures:
@@ -30,7 +30,7 @@ class ArmsEvaluator:
         effort: Effort = "high" if final else "low"
         if not learner.pricing.indexed:
             return self._of_knapsack(list(seeds), effort)
-        indices = learner.pricing.indices(learner.config.discount).numpy(force=True)[list(seeds)]
+        indices = learner.pricing.indices(learner.settings.gamma).numpy(force=True)[list(seeds)]
         found, exact = self.oracle.index_policy_value(indices, effort), self.oracle.exact_indices
         measures = [
             self._of_value(found, at) | {"indices": own.tolist()} for at, own in enumerate(indices)
@@ -48,7 +48,9 @@ class ArmsEvaluator:
             learner.all_q_values()[seeds],
             learner.pricing.prices.numpy(force=True)[seeds, :, 0],
         )
-        found = self.oracle.knapsack_policy_value(q, prices, learner.config.add_back, effort)
+        found = self.oracle.knapsack_policy_value(
+            q, prices, learner.settings.prices.add_back, effort
+        )
         assert found.price is not None
         return [
             self._of_value(found, at)

@@ -8,13 +8,15 @@ from typing import Protocol
 
 import numpy as np
 
-from madqn.core.config import USUAL_EPISODES
-from madqn.core.learner import Learner
+from madqn.agents.agent import BatchAgent
+from madqn.agents.learner import Learner
+from madqn.core.errors import InputError
 from madqn.core.problem import Problem
 from madqn.training.driver import Driver
 from madqn.training.evaluation.exact import ExactEvaluator
 from madqn.training.evaluation.measures import FINAL_EFFORT, Measures
 from madqn.training.evaluation.sampled import Policies, SampledEvaluator, may_share_state
+from madqn.training.settings import USUAL_EPISODES, Config
 
 _MOST_INDEX_COLUMNS = 12
 _FALSE_ALARM = {False: 1e-6, True: 1e-2}
@@ -37,10 +39,20 @@ class Evaluation:
     """Exact where the true model is known, and otherwise by playing episodes."""
 
     def __init__(
-        self, learner: Learner, driver: Driver, history: list[Measures], stop: Event
+        self,
+        agent: BatchAgent,
+        config: Config,
+        driver: Driver,
+        history: list[Measures],
+        stop: Event,
     ) -> None:
-        self.learner, self.driver, self.history = learner, driver, history
-        self.problem, self.config, self._stop = learner.problem, learner.config, stop
+        self.learner, self.driver, self.history = agent.learner, driver, history
+        self.agent, self.problem, self.config, self._stop = (
+            agent,
+            agent.learner.problem,
+            config,
+            stop,
+        )
         self._waiting: list[tuple[Policies, list[Measures], int]] = []
         self._last: dict[tuple[int, int, int], Measures] = {}
         self._cut_told = False
@@ -58,11 +70,34 @@ class Evaluation:
     def is_waiting(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def reachable_pairs(self) -> int:
+        """With no true model, all pairs."""
+        if (outcomes := self.problem.outcomes) and self.is_exact:
+            learned = slice(int(self.problem.arms.coupling == "rested"), None)
+            return int(outcomes.legal[outcomes.live, learned].sum())
+        return self.problem.legal.size
+
+    def measured(self) -> set[str]:
+        """The metrics that rows will have. Only playing shows whether success is reported."""
+        names = {"loss", "train_return" if self.problem.episodic else "train_reward"}
+        names |= {"coverage"} if self.problem.state_count else set()
+        names |= set() if self.problem.time_limit else {"train_reward"}
+        if self.is_exact:
+            return names | set(_columns(self.by_model([0], False)[0]))
+        return names | ({"return", "value", "success_rate"} if self._row_episodes else set())
+
+    @property
+    def _row_episodes(self) -> int:
+        return (self.config.eval_episodes or 0) if self.problem.make_env else 0
+
     def now(self, episodes: int | None = None) -> list[Measures]:
         """The final measures of every seed."""
         if episodes is None:
             asked = self.config.eval_episodes
             episodes = FINAL_EFFORT * (USUAL_EPISODES if asked is None else asked)
+        if self.problem.external and episodes:
+            raise InputError("This run has no environment of its own. Give one as env, or --env.")
         self._test_model(final=True)
         seeds = range(self.config.seeds)
         keys = [self._key(seed, episodes) for seed in seeds]
@@ -78,7 +113,7 @@ class Evaluation:
     def elsewhere(self, problem: Problem, episodes: int | None) -> tuple[list[Measures], Measures]:
         """The measures of every seed on another problem, and that problem's constants."""
         seeds = range(self.config.seeds)
-        if problem.make_env is None:
+        if problem.simulated:
             evaluator = _model_evaluator(self.learner, problem)
             return evaluator(seeds, True), evaluator.constants
         episodes = FINAL_EFFORT * USUAL_EPISODES if episodes is None else episodes
@@ -89,7 +124,7 @@ class Evaluation:
     def request(self, rows: list[Measures], final: bool) -> None:
         """Add the measures of the present policies to their seeds' rows, now or by `catch_up`."""
         self._test_model(final)
-        episodes = (self.config.eval_episodes or 0) * FINAL_EFFORT**final
+        episodes = self._row_episodes * FINAL_EFFORT**final
         if self.is_exact:
             seeds = self._seeds(rows)
             self._enter(rows, self.by_model(seeds, final), episodes if final else None)
@@ -98,7 +133,7 @@ class Evaluation:
 
     def catch_up(self, finished: bool) -> None:
         """Play what was requested, unless that could disturb an episode of training."""
-        under_way = not finished and self.learner.experience.walk.episode_step[0]
+        under_way = not finished and self.learner.experience.actor.episode_step[0]
         if under_way and may_share_state(self.problem, self.config.seeds):
             return
         while self._waiting:
@@ -147,7 +182,7 @@ class Evaluation:
                     del row[name]
 
     def _key(self, seed: int, episodes: int) -> tuple[int, int, int]:
-        return seed, int(self.learner.experience.walk.step[seed]), episodes * (not self.is_exact)
+        return seed, int(self.agent.clocks[0][seed]), episodes * (not self.is_exact)
 
     def _policies(self) -> Policies:
         return Policies.of(self.learner, self.driver.statistics)

@@ -5,12 +5,12 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from madqn.agents.learner import Learner
 from madqn.core import streams
 from madqn.core.errors import InputError, Unbounded
-from madqn.core.learner import Learner
 from madqn.core.problem import Problem
-from madqn.planning import policies
-from madqn.planning.solver import solve_mdp
+from madqn.planning import policy_values
+from madqn.planning.exact import solve_mdp
 from madqn.problems.audit import Audit
 from madqn.training.evaluation.measures import (
     EVALUATION_STREAM,
@@ -29,10 +29,10 @@ _MOST_EXACT_WORK = 2e8
 class ExactEvaluator:
     def __init__(self, learner: Learner, problem: Problem, audit: Audit | None) -> None:
         assert problem.outcomes is not None
-        self.learner, self.problem, self.gamma = learner, problem, learner.config.discount
+        self.learner, self.problem, self.gamma = learner, problem, learner.settings.gamma
         self.outcomes, self.audit = problem.outcomes, audit
         # Late in a run the policy seldom changes.
-        self._of_policy = lru_cache(2 * learner.config.seeds)(self._measure_policy)
+        self._of_policy = lru_cache(2 * learner.settings.seeds)(self._measure_policy)
 
     @cached_property
     def _optimal_q(self) -> np.ndarray:
@@ -44,10 +44,10 @@ class ExactEvaluator:
     @cached_property
     def constants(self) -> Measures:
         legal = self.outcomes.legal
-        uniform, _ = policies.following(self.outcomes, legal / legal.sum(1, keepdims=True))
+        uniform, _ = policy_values.following(self.outcomes, legal / legal.sum(1, keepdims=True))
         return {
             "optimal_value": float(self._optimal_q.max(1) @ self.outcomes.start),
-            "random_value": policies.start_value(uniform, self.gamma),
+            "random_value": policy_values.start_value(uniform, self.gamma),
         }
 
     def __call__(self, seeds: Sequence[int], final: bool) -> list[Measures]:
@@ -68,17 +68,17 @@ class ExactEvaluator:
     def _measure_policy(self, packed: bytes, final: bool, limit: int, is_cut: bool) -> Measures:
         policy = np.frombuffer(packed, np.intp)
         chosen = policy[:, None] == np.arange(self.outcomes.actions)
-        chain, kept = policies.following(self.outcomes, chosen)
-        value = policies.start_value(chain, self.gamma)
+        chain, kept = policy_values.following(self.outcomes, chosen)
+        value = policy_values.start_value(chain, self.gamma)
         random, best = self.constants["random_value"], self.constants["optimal_value"]
         measures = {"value": value} | share_of_gap("score", value, random, best)
         success = self.outcomes.success
         if np.diff(chain.offsets)[chain.live].sum() * limit <= _MOST_EXACT_WORK:
-            total, successes, unfinished = policies.exact_episodes(chain, success[kept], limit)
+            total, successes, unfinished = policy_values.exact_episodes(chain, success[kept], limit)
             measures |= {"return": total, "success_rate": successes}
         else:
             keys = streams.keys(range(20 * FINAL_EFFORT**final), EVALUATION_STREAM)
-            samples = policies.sampled_episodes(
+            samples = policy_values.sampled_episodes(
                 self.problem.simulator, success, policy, limit, keys
             )
             measures |= with_interval("return", samples[0]) | with_interval(

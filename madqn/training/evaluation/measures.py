@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from madqn.agents.learner import Learner
 from madqn.core.intervals import half_width
-from madqn.core.learner import Learner
 from madqn.core.trees import as_arrays
 
 Measures = dict[str, Any]
 
+LOWER_IS_BETTER = ("index_error", "q_error", "wrong_decisions", "loss")
 EVALUATION_STREAM = 2
 FINAL_EFFORT = 10
 """The last row, and `evaluate`, play this many times the episodes of another row."""
@@ -35,8 +36,8 @@ def cuts(learner: Learner) -> list[int]:
 
     That is far beyond the length at which its training episodes ended by themselves.
     """
-    walk = as_arrays(learner.experience.walk)
-    lengths = (walk.step - walk.episode_step) // walk.episode.clip(min=1)
+    actor = as_arrays(learner.experience.actor)
+    lengths = (actor.step - actor.episode_step) // actor.episode.clip(min=1)
     return np.maximum(10 * lengths, _EARLIEST_CUT).tolist()
 
 

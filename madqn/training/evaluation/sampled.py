@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from madqn.agents.learner import Learner
 from madqn.core import streams
-from madqn.core.learner import Learner, observation_shape
 from madqn.core.problem import Problem
 from madqn.problems.normalisers import Statistics, frozen
 from madqn.problems.stepped import SteppedEnv
@@ -56,14 +56,14 @@ class SampledEvaluator:
     """Plays greedy episodes in environments of its own, with the same seeds every time."""
 
     def __init__(self, learner: Learner, problem: Problem, stop: Event) -> None:
-        self.problem, self.config, self.stop = problem, learner.config, stop
-        self.steps = np.zeros(self.config.seeds, np.int64)
+        self.problem, self.settings, self.stop = problem, learner.settings, stop
+        self.steps = np.zeros(self.settings.seeds, np.int64)
         """The calls of `step` that it has made for each seed."""
         self._idle: list[SteppedEnv] = []
 
     def __call__(self, policies: Policies, seeds: Sequence[int], episodes: int) -> list[Measures]:
         # A network is asked about many environments at once; a table needs only one.
-        alone = self.problem.state_count or may_share_state(self.problem, self.config.seeds)
+        alone = self.problem.state_count or may_share_state(self.problem, self.settings.seeds)
         lanes = 1 if alone else min(_LANES, episodes)
         together = 1 if alone else _MOST_ENVIRONMENTS // lanes
         played: dict[int, list[_Episode]] = {seed: [] for seed in seeds}
@@ -82,9 +82,9 @@ class SampledEvaluator:
         self, policies: Policies, seeds: Sequence[int], numbers: range
     ) -> dict[tuple[int, int], _Episode]:
         """One episode for each seed and lane."""
-        problem, config = self.problem, self.config
-        shape = observation_shape(problem, config)
-        seen = np.zeros((config.seeds, len(numbers), *shape), float if shape else int)
+        problem, settings = self.problem, self.settings
+        shape = problem.observation_shape
+        seen = np.zeros((settings.seeds, len(numbers), *shape), float if shape else int)
         episodes = {place: _Episode() for place in itertools.product(seeds, range(len(numbers)))}
         playing = {
             place: self._idle.pop() if self._idle else SteppedEnv(problem) for place in episodes
@@ -93,7 +93,7 @@ class SampledEvaluator:
             stack.callback(self._idle.extend, list(playing.values()))
             for (seed, lane), env in playing.items():
                 stack.enter_context(frozen(env.env, policies.statistics[seed]))
-                (key,) = streams.keys([config.seed + seed], EVALUATION_STREAM).tolist()
+                (key,) = streams.keys([settings.seed + seed], EVALUATION_STREAM).tolist()
                 seen[seed, lane] = env.reset(key, numbers[lane])
             while playing:
                 q = policies.values(seen)
@@ -114,7 +114,7 @@ class SampledEvaluator:
         return episodes
 
     def _measures(self, episodes: list[_Episode], cut: int) -> Measures:
-        rewards, gamma = [episode.rewards for episode in episodes], self.config.discount
+        rewards, gamma = [episode.rewards for episode in episodes], self.settings.gamma
         measures = with_interval("value", [gamma ** np.arange(len(own)) @ own for own in rewards])
         measures |= with_interval("return", list(map(sum, rewards)))
         if any(episode.success is not None for episode in episodes):

@@ -1,0 +1,126 @@
+"""The agents of all seeds: a learner, how it explores, and any assist on its schedule.
+
+`madqn.train` and `madqn.Agent` both drive this. They `plan_stops`, call `act` and `observe` until
+the seeds are at their stops, `settle`, and `assist_due`.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from madqn.agents import schedule
+from madqn.agents.assist import Assist
+from madqn.agents.choosing import Choice, choice_outside_the_step
+from madqn.agents.learner import Learner
+from madqn.agents.plugins import Plugins
+from madqn.core.errors import Diverged
+from madqn.core.experience import NEVER, running
+from madqn.core.mdp import MDP
+from madqn.core.trees import as_arrays
+
+
+class BatchAgent:
+    def __init__(self, learner: Learner, plugins: Plugins) -> None:
+        self.learner, self.settings, self._plugins = learner, learner.settings, plugins
+        self.assist = Assist(learner, plugins) if self.settings.algorithm.assisted else None
+        self.prior_steps = 0
+        """Those of the stored data that it started from. `clocks` leaves them out."""
+        self.due = np.zeros(self.settings.seeds, bool)
+        """Whether the seed awaits an MBUpdate."""
+        self.mb_updates = np.zeros(self.settings.seeds, np.int64)
+        self.assists: list[tuple[float, float]] = []
+        """For each MBUpdate, the mean step of its seeds and how far it moved their Q."""
+        self._assist_step = self._assist_episode = self._sample_step = np.full(len(self.due), NEVER)
+
+    @property
+    def clocks(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each seed's steps and episodes."""
+        actor = self.learner.experience.actor
+        return as_arrays((actor.step - self.prior_steps, actor.episode.clone()))
+
+    @property
+    def is_running(self) -> bool:
+        return bool(running(self.learner.experience.actor).any())
+
+    def prepare(self) -> None:
+        """Fail now, if the user's code is not as it should be."""
+        if self.assist:
+            self.assist.prepare()
+        _ = self._choice
+
+    def act(self) -> None:
+        (self._choice or self.learner.act)()
+
+    def observe(self, then_act: bool = False) -> None:
+        self.learner.observe(then_act and not self._choice)
+        if then_act and self._choice:
+            self._choice()
+
+    def simulate(self) -> None:
+        """`act` and `observe` on the true model, in one fused loop where that can be."""
+        if not self._choice:
+            self.learner.simulate()
+        while self._choice and self.is_running:
+            self._choice()
+            self.learner.simulate_chosen()
+
+    def plan_stops(
+        self, until_step: np.ndarray, until_episode: np.ndarray, steps_to_come: int
+    ) -> None:
+        """Let each seed run up to these, or to an earlier moment of the schedule."""
+        learner, (steps, episodes) = self.learner, self.clocks
+        if self.assist:
+            self.assist.model.observe()
+            self._assist_step = schedule.next_step(self.settings.schedule, steps, self.prior_steps)
+            self._assist_episode = schedule.next_episode(self.settings.schedule, episodes)
+            # The model must take a transition in before the replay buffer overwrites it.
+            until_step = np.minimum(until_step, steps + learner.experience.capacity)
+        if self.samples_posterior:
+            self._sample_step = schedule.next_sample(steps, self.prior_steps)
+        until_step = np.minimum.reduce([until_step, self._assist_step, self._sample_step])
+        actor = learner.experience.actor
+        actor.until_step.copy_(torch.from_numpy((until_step + self.prior_steps) * ~self.due))
+        actor.until_episode.copy_(torch.from_numpy(np.minimum(until_episode, self._assist_episode)))
+        learner.expect(steps_to_come)
+
+    def settle(self) -> None:
+        """After any steps, whether or not they reached the stops. Then the state is whole."""
+        steps, episodes = self.clocks
+        if not (sound := self.learner.experience.actor.loss.isfinite()).all():
+            seed = int(sound.int().argmin())
+            raise Diverged(
+                f"Seed {self.settings.seed + seed} diverged by step {steps[seed]:,}: its values "
+                "are no longer finite. Lower the learning rate."
+            )
+        if self.assist:
+            self.assist.model.observe()
+            if (stale := steps == self._sample_step).any():
+                self.assist.resample(self._on_device(stale))
+            arrived = (steps == self._assist_step) | (episodes == self._assist_episode)
+            self.due |= arrived & (steps >= self.settings.schedule.assist_from)
+
+    def assist_due(self, supported_only: bool = False) -> None:
+        assert self.assist is not None
+        change = self.assist.update(self._on_device(self.due), supported_only)
+        self.assists.append((float(self.clocks[0][self.due].mean()), change))
+        self.mb_updates[self.due] += 1
+        self.due[:] = False
+
+    @property
+    def samples_posterior(self) -> bool:
+        return self.settings.guided and bool(self.learner.problem.state_count)
+
+    @cached_property
+    def _choice(self) -> Choice | None:
+        return choice_outside_the_step(self.learner, self._plugins, self._current_model)
+
+    def _current_model(self) -> MDP | None:
+        if not (self.assist and self.learner.problem.state_count):
+            return None
+        self.assist.model.observe()
+        return self.assist.model.estimate(seen_only=False, supported_only=False).mdp
+
+    def _on_device(self, seeds: np.ndarray) -> Tensor:
+        return torch.tensor(seeds, device=self.learner.device)

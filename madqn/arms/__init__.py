@@ -1,0 +1,1 @@
+"""Many small MDPs under one budget: prices, allocation, the relaxation and the optimum."""

@@ -1,1 +1,0 @@
-"""The empirical model where observations are vectors."""

@@ -1,0 +1,52 @@
+"""What a model is: it takes in transitions, and gives an MDP over some states."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from madqn.core.mdp import MDP
+
+
+class QFunction(Protocol):
+    """What a model needs of a learner. See `madqn.agents.learner`."""
+
+    def features(self, observations: Tensor) -> Tensor: ...
+    def values(self, states: Tensor) -> Tensor: ...
+    def fit(self, states: Tensor, targets: Tensor, mask: Tensor) -> None: ...
+    def undoable(self) -> Callable[[Tensor], None]: ...
+    def rely(self, seeds: Tensor, share: Tensor) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What a model believes now. This kind is believed in full."""
+
+    mdp: MDP
+    states: Tensor
+    """What the MDP's states stand for: the problem's numbers, or each seed's vectors."""
+    numbers: Tensor
+    """[states]: the problem's numbers, or 0 where it has none."""
+
+    def teach(
+        self, q_function: QFunction, q: Tensor, targets: Tensor, mask: Tensor, due: Tensor
+    ) -> None:
+        """Move Q from `q` to an MBUpdate's `targets`, as far as they deserve it."""
+        q_function.fit(self.states, targets, mask)
+
+
+class Model(Protocol):
+    """Reads the replay buffer of all seeds."""
+
+    def observe(self) -> None:
+        """Take in the newest transitions, before the buffer overwrites them."""
+
+    def estimate(self, seen_only: bool, supported_only: bool) -> Estimate:
+        """Perhaps over just the states that were seen, and the actions that the data support."""
+
+    def metrics(self) -> dict[str, Tensor]:
+        """[seeds] each: how well it predicts held-out transitions."""
+
+    def saved(self) -> dict[str, Tensor]: ...
+    def restore(self, saved: dict[str, Tensor]) -> None: ...

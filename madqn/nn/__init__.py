@@ -1,0 +1,1 @@
+"""Layers, Adam and regression for the networks of all seeds at once."""
