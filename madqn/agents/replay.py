@@ -53,7 +53,8 @@ class Priorities(NamedTuple):
         self.totals[seeds, block] = self.blocks[seeds, block].sum(2)
 
     def update(self, seeds: Tensor, slot: Tensor, error: Tensor, active: Tensor) -> None:
-        priority = (error.abs().nan_to_num().clamp(_LEAST_ERROR, _MOST_ERROR).sqrt() * _UNIT).long()
+        size = error.abs().nan_to_num().clamp(_LEAST_ERROR, _MOST_ERROR)
+        priority = (size * size.rsqrt() * _UNIT).long()  # sqrt rounds otherwise when compiled.
         self.assign(seeds, slot, priority, active)
         self.highest.copy_(self.highest.maximum(priority.amax(1, keepdim=True) * active))
 
@@ -66,7 +67,7 @@ class Priorities(NamedTuple):
         start = ends[seeds, 0, block] - self.totals[seeds, block]
         place = (inside[..., :-1] <= point - start[..., None]).sum(2)
         priority = self.blocks[seeds, block, place].clamp(min=1).float()
-        return block * self.blocks.shape[2] + place, (priority.amin(1, True) / priority).sqrt()
+        return block * self.blocks.shape[2] + place, (priority / priority.amin(1, True)).rsqrt()
 
 
 def add(
