@@ -2,8 +2,8 @@
 
     python benchmarks/launch_time.py
 
-Each process has one core, and imports, compiles and trains. Ours has its default flags, and caches
-that a first run has filled. Three rounds.
+Each process has one core, and imports, compiles and trains. Ours has its default flags. There are three
+rounds, and in the first, ours compiles a step that it has not yet cached.
 """
 
 import os
@@ -25,11 +25,10 @@ os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 with tempfile.TemporaryDirectory() as folder:
     model = export(windy(), Path(folder, "windy.npz"))
 
-    def ours(steps=STEPS):
-        code = f"import madqn; madqn.train('windy', algo='dqn', steps={steps}, batch_size=10)"
+    def ours():
+        code = f"import madqn; madqn.train('windy', algo='dqn', steps={STEPS}, batch_size=10)"
         subprocess.run([sys.executable, "-c", code], check=True)
 
-    ours(100)
     contenders = {
         "madqn": ours,
         "rejax": lambda: peers.run("rejax", "rejax_speed.py", seeds=1, batch_size=10, steps=STEPS),
