@@ -2,8 +2,8 @@
 
     python benchmarks/launch_time.py
 
-Each process has one core, and imports, compiles and trains. Ours has its default flags. There are three
-rounds, and in the first, ours compiles a step that it has not yet cached.
+Each process has one core, and imports, compiles and trains. Ours has its default flags.
+In the first of three rounds, ours compiles a step that it has not yet cached.
 """
 
 import os
