@@ -106,7 +106,7 @@ def test_any_finite_space_trains(observations, algo):
 
 def test_box_observations_train_with_dqn():
     env = Guess(spaces.Box(-1, 1, (3,)), spaces.Discrete(3, start=-1), 1)
-    run = madqn.train(env, algo="dqn", steps=200, eval_every=200)
+    run = madqn.train(env, algo="dqn", steps=400, eval_every=400)
     assert run.q_values([np.zeros(3)])[0, 0] == pytest.approx([0, 0, 1], abs=0.15)
     with pytest.raises(madqn.InputError, match=r"continuous.*Use dqn"):
         madqn.train("CartPole-v1", algo="q")

@@ -222,11 +222,7 @@ def test_a_stopped_sweep_leaves_no_process_and_goes_on(stop, tmp_path, performed
     file, out = tmp_path / "long.toml", tmp_path / "out"
     file.write_text(FILE.replace("600", "500_000") + "alpha = [0.2, 0.4, 0.6, 0.8, 1]")
     command = [sys.executable, "-m", "madqn", "sweep", file, "--out", out, "--workers", "2"]
-
-    def hear_ctrl_c():  # A shell's background jobs inherit that they ignore it.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with psutil.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c) as sweep:
+    with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as sweep:
         wait_until(lambda: len([*out.glob("trials/*")]) >= 2)
         workers = sweep.children()
         sweep.send_signal(stop)
