@@ -173,3 +173,14 @@ def test_a_vector_environment_gives_a_seed_to_each_member(mode):
 def test_classic_control(env, steps, least):
     run = madqn.train(env, steps=steps, seeds=3, eval_every=steps, eval_episodes=2)
     assert np.median(run.evaluate()["return"]) >= least
+
+
+def test_neighbours_are_found_among_tied_zeros_while_denormals_are_flushed():
+    from madqn.agents.assembly import tuned_torch
+    from madqn.models.vectors.neighbours import by_tree
+
+    points = torch.zeros(100, 2)
+    points[:10, 0] = 1
+    with tuned_torch():
+        distances, _ = by_tree(points, torch.tensor([[0.75, 0]]), 12)
+    assert distances.tolist() == [[0.25] * 10 + [0.75] * 2]

@@ -1,7 +1,6 @@
 """Putting an agent together for a problem, on a device where it fits."""
 
 import math
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -17,6 +16,7 @@ from madqn.agents.plugins import Plugins
 from madqn.agents.settings import AgentSettings
 from madqn.agents.tabular.learner import ArmsTableLearner, TableLearner
 from madqn.arms.couplings import first_prices, initial_pricing
+from madqn.core.denormals import flushing_denormals
 from madqn.core.memory import require_memory
 from madqn.core.problem import Problem
 from madqn.models.vectors.model import WIDEST_MODEL
@@ -44,13 +44,12 @@ def make_agent(
 @contextmanager
 def tuned_torch() -> Iterator[None]:
     """One thread is fastest for tensors this small, and denormal numbers are very slow."""
-    threads, flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     try:
-        yield
+        with flushing_denormals(True):
+            yield
     finally:
-        torch.set_flush_denormal(flushing)
         torch.set_num_threads(threads)
 
 

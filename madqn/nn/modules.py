@@ -101,6 +101,7 @@ class SeedModules:
             for (name, tensor), part in zip(self._trained.items(), parts, strict=True)
         }
 
+    @torch.no_grad()
     def _measure(self, batch: Tensor, what: str) -> int:
         need = f"The {what} must turn float32 {['batch', *self.shape]} into [batch, outputs]"
         try:

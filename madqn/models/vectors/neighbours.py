@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from madqn.core.denormals import flushing_denormals
+
 _NEIGHBOURS = 12
 _NEWTON_STEPS = 4
 _SLACK = 0.01
@@ -43,7 +45,9 @@ def nearest(points: Tensor, counts: Tensor, queries: Tensor, k: int) -> tuple[Te
 def by_tree(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     from scipy.spatial import KDTree  # SciPy is slow to import
 
-    distances, positions = KDTree(points.numpy()).query(queries.numpy(), range(1, k + 1))
+    with flushing_denormals(False):  # It splits just above a tied 0, or else recurses for ever.
+        tree = KDTree(points.numpy())
+    distances, positions = tree.query(queries.numpy(), range(1, k + 1))
     return torch.from_numpy(distances).float(), torch.from_numpy(positions)
 
 
