@@ -71,7 +71,7 @@ def _bytes(
         17 + 16 * contexts
     )
     if settings.algorithm.learner == "network":
-        size += 20 * (weights + states * hidden[0])
+        size += 20 * (weights + states * hidden[0] * settings.architecture.embedding)
         size += 8 * replay.batch_size * (replay.batch_size + 2 * sum(hidden))
     if settings.algorithm.assisted and not states:
         prototypes = min(settings.assist.prototypes, 2 * replay.buffer_size, 2 * steps)

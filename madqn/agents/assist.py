@@ -2,12 +2,12 @@
 
 from functools import cached_property, partial
 
+import torch
 from torch import Tensor
 
+from madqn.agents import posterior_sampling
 from madqn.agents.learner import Learner
 from madqn.agents.plugins import Plugins, is_own, mb_update_of, one_for_each
-from madqn.agents.posterior_sampling import sample_q
-from madqn.core import streams
 from madqn.models import own
 from madqn.models.counts import Counts
 from madqn.models.model import Model
@@ -48,16 +48,13 @@ class Assist:
 
     def resample(self, due: Tensor) -> None:
         """Give the seeds that are `due` the Q of another plausible model to explore by."""
-        actor, _, _, known = self.learner.experience
         assert isinstance(self.model, Counts)
-        counted = self.model.counted_mdp(seen_only=True)
-        old, moment = (
-            known.sampled_q[:, counted.state_ids],
-            streams.moment(actor.key, -1 - actor.step),
-        )
-        q, optimism, quota = sample_q(counted, old, self.learner.settings.gamma, moment)
-        known.sampled_q[:, counted.state_ids] = q.where(due.view(-1, 1, 1), old)
-        known.optimism[due], known.quota[due] = optimism[due], quota[due]
+        posterior_sampling.resample(self.model, self.learner.settings.gamma, due)
+
+    @property
+    def generalises(self) -> Tensor:
+        """[seeds]: whether the model of parts is believed, having predicted better than counts."""
+        return torch.zeros_like(self.learner.experience.actor.step, dtype=torch.bool)
 
     def _make_model(self) -> Model:
         learner, problem, settings = self.learner, self.learner.problem, self.learner.settings

@@ -11,6 +11,7 @@ from torch import Tensor
 from madqn.core import streams
 from madqn.core.counted import CountedMDP
 from madqn.core.formulas import bellman_target
+from madqn.models.counts import Counts
 from madqn.planning.model_solving import Solve, reward_size
 from madqn.planning.pooling import squared_errors
 
@@ -18,6 +19,16 @@ _SOLVE = Solve(tolerance=1e-2)
 _OPTIMISM = 3
 """An unknown pair is taken to beat the best known state by this many of the largest reward."""
 _LEAST_URGENCY = 1 / 32
+
+
+def resample(counts: Counts, gamma: float, due: Tensor) -> None:
+    """Give the seeds that are `due` the Q of another plausible model to explore by."""
+    actor, _, _, known = counts.experience
+    counted = counts.counted_mdp(seen_only=True)
+    old = known.sampled_q[:, counted.state_ids]
+    q, optimism, quota = sample_q(counted, old, gamma, streams.moment(actor.key, -1 - actor.step))
+    known.sampled_q[:, counted.state_ids] = q.where(due.view(-1, 1, 1), old)
+    known.optimism[due], known.quota[due] = optimism[due], quota[due]
 
 
 def sample_q(

@@ -22,7 +22,7 @@ SOLVERS = ("pooled", "solve")
 SCHEDULES = ("switch", "assist_every_episodes", "assist_every_steps")
 BUILT_IN = {
     "mb_update": (*SOLVERS, "sweeps", "prioritised"),
-    "model": ("auto", "counts", "dynamics"),
+    "model": ("auto", "counts", "parts", "dynamics"),
     "exploration": ("model", "epsilon"),
     "network": ("mlp", "cnn"),
     "encoder": (),
@@ -98,7 +98,7 @@ class AssistSettings(Settings):
     """the model assist"""
 
     model: Name
-    """auto, counts (numbered states), dynamics (vectors), or module:name."""
+    """auto (whichever predicts best), counts, parts, dynamics (vectors), or module:name."""
     prototypes: Annotated[int, Field(ge=32, le=1_000_000)]
     """The most states in the model of vector observations."""
     trust: Share | None = None
@@ -165,6 +165,9 @@ class NetworkSettings(Settings):
     """mlp, cnn, or module:name of a torch.nn.Module that gives Q. Default: cnn for pictures."""
     hidden: Counts
     """The widths of the hidden layers."""
+    embedding: bool
+    """Give each numbered state weights of its own. Default: unless the states have parts and are
+    many, or there is no assist; then the network reads the parts."""
     layer_norm: bool
     """Normalise each hidden layer."""
     dueling: bool

@@ -58,6 +58,12 @@ class Problem:
         return self.observations.count
 
     @property
+    def has_parts(self) -> bool:
+        """Whether a numbered state is made of several numbers."""
+        ranges = self.observations.ranges if self.state_count and self.episodic else []
+        return sum(size > 1 for _, size in ranges) > 1
+
+    @property
     def action_count(self) -> int:
         assert self.actions.count is not None
         return self.actions.count

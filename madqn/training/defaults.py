@@ -16,6 +16,7 @@ from madqn.planning import policy_values
 from madqn.training.settings import Config, default_layers, overlaid
 
 _EPSILONS = {"epsilon", "epsilon_start", "epsilon_end", "epsilon_steps"}
+_MOST_EMBEDDED = 4_096
 _ROWS_A_RUN = 50
 _ROWS_PLAYED = 10
 """With vectors, each row costs whole episodes of asking a network."""
@@ -60,6 +61,8 @@ def _traits(problem: Problem, settings: Mapping[str, Any]) -> dict[str, Any]:
         "problem": problem.name,
         "stock": problem.stock or problem.simulated,
         "vectors": not problem.state_count,
+        "parts": problem.has_parts,
+        "many_states": (problem.state_count or 0) > _MOST_EMBEDDED,
         "pictures": _has_pictures(problem),
         "encoded": "encoder" in settings,
         "own_network": is_own("network", settings.get("network")),
@@ -155,6 +158,14 @@ def _conflicts(config: Config, problem: Problem, stored: int) -> Iterator[tuple[
     for setting in ("encoder", "standardise"):
         wrong = numbered and getattr(config, setting)
         yield wrong, f"{setting} is for vectors, and {name} has numbered states."
+    yield (
+        numbered and not (config.embedding or problem.has_parts),
+        f"The states of {name} have no parts for a network to read, so it needs an embedding.",
+    )
+    yield (
+        numbered and config.model == "parts" and not problem.has_parts,
+        f"The states of {name} have no parts. Use model=counts.",
+    )
     yield numbered and config.model == "dynamics", f"{name} has numbered states. Use model=counts."
     yield not numbered and config.model == "counts", f"{name} has vectors. Use model=dynamics."
     yield (

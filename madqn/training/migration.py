@@ -1,4 +1,4 @@
-"""Reading checkpoints of formats 1 and 2 as format 3. Nothing else knows of them."""
+"""Reading checkpoints of formats 1 to 3 as format 4. Nothing else knows of them."""
 
 import re
 from typing import Any
@@ -42,9 +42,24 @@ _KEYS = {
 }
 
 
-def migrated(
-    header: dict[str, Any], old: dict[str, Tensor]
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
+Saved = tuple[dict[str, Any], dict[str, Tensor]]
+
+
+def migrated(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
+    if header["format"] < 3:
+        header, tensors = _as_format_3(header, tensors)
+    return _as_format_4(header, tensors)
+
+
+def _as_format_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
+    """`auto` went by the type of the space, and the run goes on with the model that it had."""
+    config = header["config"] | {"embedding": True}
+    if config["model"] == "auto" and {"model.keys", "model.trust"} & tensors.keys():
+        config["model"] = "counts" if "model.keys" in tensors else "dynamics"
+    return header | {"config": config}, tensors
+
+
+def _as_format_3(header: dict[str, Any], old: dict[str, Tensor]) -> Saved:
     tensors = {_renamed(key): tensor for key, tensor in old.items()}
     tensors["reported.rewards"] = tensors["reported.returns"]
     tensors["extra_steps"] = torch.zeros_like(tensors["clock.step"])

@@ -44,6 +44,7 @@ def _rules(config: Config, problem: Problem) -> Iterator[tuple[bool, Iterable[st
     yield not config.default_schedule, ["assist_gap", "assist_growth"], "there is a schedule"
     yield counted, ["prototypes", "trust"], "observations are not vectors"
     yield not (counted or own_network), ["fit_newton", "rescale"], "observations are vectors"
+    yield not counted, ["embedding"], "observations are vectors"
     yield coupling != "none", ["fit_newton"], "networks for arms are fitted by Adam"
     yield update not in ("sweeps", "prioritised"), ["k"], f"mb_update is {update}"
     yield update not in settings.SOLVERS, ["tolerance"], f"mb_update is {update}"

@@ -20,6 +20,7 @@ from madqn.nn.convolution import Convolution
 from madqn.nn.layers import Layer, initial_layers, uniform
 from madqn.nn.modules import SeedModules
 from madqn.nn.moments import Moments
+from madqn.nn.thermometer import Thermometer
 
 _WEIGHTS_STREAM = 1
 
@@ -53,7 +54,7 @@ def architecture(learner: Learner, modules: Sequence[torch.nn.Module]) -> Networ
                 f"The network must have weights to train, and give one value for each of the "
                 f"{problem.action_count} actions; it gives {own.width}."
             )
-        return OwnNetwork(False, None, None, own, codec)
+        return OwnNetwork(False, None, None, None, own, codec)
     basis = action_basis(problem.arms)
     head = None if basis is None else torch.from_numpy(basis)
     if chosen.dueling and head is None:  # The first polynomial of an effort is a value already.
@@ -64,9 +65,10 @@ def architecture(learner: Learner, modules: Sequence[torch.nn.Module]) -> Networ
         else Layer(head.T.contiguous()[None], head.new_zeros(1, 1, head.shape[1]))
     )
     encoder = SeedModules(modules, shape, "encoder", learner.device) if modules else None
-    return Network(
-        chosen.layer_norm, map_leaves(lambda part: part.to(learner.device), fixed), encoder
-    )
+    reads_parts = problem.state_count and not chosen.embedding
+    thermometer = Thermometer.of([size for _, size in codec.ranges]) if reads_parts else None
+    fixed, thermometer = map_leaves(lambda part: part.to(learner.device), (fixed, thermometer))
+    return Network(chosen.layer_norm, fixed, encoder, thermometer)
 
 
 def initial_state(learner: Learner, network: Network) -> NetworkState:
@@ -150,6 +152,8 @@ def _initial_weights(learner: Learner, network: Network) -> Weights:
     generators = [torch.Generator().manual_seed(key) for key in _keys(learner.settings)]
     outputs = problem.action_count if network.head is None else network.head.weight.shape[2]
     sizes = [*learner.settings.architecture.hidden, outputs]
+    if network.thermometer:
+        return Weights(initial_layers(generators, [len(network.thermometer.size), *sizes]), None)
     if not problem.state_count:
         inputs = network.encoder.width if network.encoder else problem.observation_shape[0]
         return Weights(initial_layers(generators, [inputs, *sizes]), None, module)

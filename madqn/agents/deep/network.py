@@ -10,6 +10,7 @@ from madqn.core.spaces import Codec
 from madqn.core.trees import Node
 from madqn.nn.layers import Layer, Layers, activated, dense, mlp
 from madqn.nn.modules import SeedModules
+from madqn.nn.thermometer import Thermometer
 
 
 class Weights(NamedTuple):
@@ -49,12 +50,16 @@ class Network(Node):
     head: Layer | None
     """A fixed layer from the outputs to the actions, as for dueling."""
     encoder: SeedModules | None
+    thermometer: Thermometer | None
+    """In place of an embedding, where numbered states have parts."""
 
     @property
     def module(self) -> SeedModules | None:
         return self.encoder
 
     def features(self, weights: Weights, observation: Tensor) -> Tensor:
+        if self.thermometer:
+            return self.thermometer.features(observation)
         return observation if self.encoder is None else self.encoder(weights.module, observation)
 
     def __call__(self, weights: Weights, inputs: Tensor, noise: Tensor | None = None) -> Tensor:
