@@ -81,14 +81,16 @@ def worn_q(
     discount: Tensor,
     next_state: Tensor,
 ) -> Tensor:
-    """The sampled Q of a pair after one more visit, so that a hope that fails is given up."""
+    """The sampled Q of a pair after one more visit, so that a hope that fails is given up.
+
+    A next state that no plan covers, whose Q is NaN, says nothing.
+    """
     there = (seeds, next_state)
     tried = known.visits[there] >= known.quota.view(-1, 1, 1)
     ahead = known.sampled_q[there].where(tried, known.optimism.view(-1, 1, 1))
-    target = bellman_target(
-        reward, 0.0, discount, ahead.where(known.legal[there], -torch.inf).amax(-1)
-    )
-    return running_mean(known.sampled_q[pair], target, known.visits[pair] + 1)
+    best = ahead.where(known.legal[there], -torch.inf).amax(-1).where(discount > 0, 0)
+    target, old = bellman_target(reward, 0.0, discount, best), known.sampled_q[pair]
+    return running_mean(old, target, known.visits[pair] + 1).where(~best.isnan(), old)
 
 
 def only_legal(q: Tensor, observation: Tensor, experience: Experience) -> Tensor:

@@ -212,8 +212,8 @@ def _blank_experience(problem: Problem, settings: AgentSettings) -> Experience:
 def _rules(problem: Problem, settings: AgentSettings) -> Rules:
     exploring = settings.exploring
     start, end = exploring.epsilon_start, exploring.epsilon_end
-    if exploring.epsilon is not None or (settings.guided and problem.state_count):
-        start = end = exploring.epsilon or 0.0
+    if exploring.epsilon is not None:
+        start = end = exploring.epsilon
     return Rules(
         gamma=settings.gamma,
         time_limit=problem.time_limit or NEVER,

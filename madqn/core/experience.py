@@ -60,7 +60,9 @@ class Visitation(NamedTuple):
     visits: Numbers
     legal: Numbers
     sampled_q: Numbers
-    """Of one plausible model, to explore by. The planner draws it; visits wear it down."""
+    """Of one plausible model, to explore by. The planner draws it; visits wear it down.
+
+    A row of NaN is a state that no plan covers."""
     optimism: Numbers
     """[seeds]: the value of a pair that is not known."""
     quota: Numbers

@@ -35,12 +35,17 @@ def act(state: NetworkState, setup: Setup, draws: Draws) -> Tensor:
         experience.actor.observation,
         exploration.Situation(experience, setup.rules),
     )
-    if setup.guided:
-        scores = exploration.posterior_sampling(situation)[:, None]
-    else:
+
+    def by_network() -> Tensor:
         values = partial(online_outputs, state, setup, noise=draws.noise)
         q = state.coupling.preferences(observation, values)[:, 0]
-        scores = exploration.epsilon_greedy(q, situation, draws.explore)[:, None]
+        return exploration.epsilon_greedy(q, situation, draws.explore)
+
+    scores = exploration.posterior_sampling(situation) if setup.guided else by_network()
+    if setup.guided and state.online.embedding is None:
+        # A network that reads the parts of a state has an opinion where no plan reaches.
+        scores = scores.where(~scores.isnan().any(1, keepdim=True), by_network())
+    scores = scores[:, None]
     if setup.masked:
         scores = exploration.only_legal(scores, observation, experience)
     return state.coupling.allocate(scores, draws.tie)
