@@ -13,6 +13,11 @@ BUILDERS = {
     "gridworld": "grids:gridworld",
     "windy": "grids:windy",
     "garnet": "garnet:garnet",
+    "lost-sales": "operations:lost_sales",
+    "queues": "operations:queues",
+    "sysadmin": "operations:sysadmin",
+    "riverswim": "chains:riverswim",
+    "deepsea": "chains:deepsea",
     "rested-3": "bandits:rested_3",
     "rested-10": "bandits:rested_10",
     "circular": "bandits:circular",
@@ -30,7 +35,7 @@ def built_in(name: str, settings: Mapping[str, Any]) -> "Problem":
 
 
 def gymnasium_id(name: str) -> str:
-    return f"madqn/{name.capitalize().replace('-', '')}-v0"
+    return f"madqn/{name.title().replace('-', '')}-v0"
 
 
 def register() -> None:

@@ -1,5 +1,6 @@
 """Built-in problems as Gymnasium environments."""
 
+from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import gymnasium
@@ -12,42 +13,65 @@ from madqn.problems.arms_env import ArmsEnv
 from madqn.problems.builtin import built_in
 
 
-class ModelEnv(gymnasium.Env):
-    """Samples the true model of a built-in problem. It truncates at the problem's time limit."""
+class BuiltInEnv(gymnasium.Env, ABC):
+    """It truncates at the problem's time limit."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["ansi"], "render_fps": 4}  # type: ignore[misc]
 
-    def __init__(self, problem: Problem, render_mode: str | None = None) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.observation_space = self.problem.observations.space
         self.action_space = self.problem.actions.space
-        self.render_mode = render_mode
-        self._state = self._steps = 0
+        self._state: Any = 0
+        self._steps = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state, self._steps = self._pick(self.problem.simulator.starts, 0), 0
-        return self._state, {}
+        self._state, self._steps = self._start(), 0
+        return self._observation(), {}
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        simulator, actions = self.problem.simulator, self.problem.action_count
-        if not 0 <= action < actions:
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not 0 <= action < self.problem.action_count:
             raise gymnasium.error.InvalidAction(f"{action!r} is not in {self.action_space}.")
-        outcome = self._pick(simulator.pairs, self._state * actions + int(action))
-        self._state, self._steps = int(simulator.next_state[outcome]), self._steps + 1
-        reward, terminated = float(simulator.reward[outcome]), bool(simulator.terminated[outcome])
-        return self._state, reward, terminated, self._steps == self.problem.time_limit, {}
+        self._state, reward, terminated = self._move(int(action))
+        self._steps += 1
+        return self._observation(), reward, terminated, self._steps == self.problem.time_limit, {}
 
     def render(self) -> Any:
         if self.render_mode is None:
             return None
         if self.problem.grid is None:
-            return f"state {self._state}\n"
+            return f"state {self._observation()}\n"
         cells = np.full(self.problem.grid, ".")
         cells.flat[-1], cells.flat[self._state] = "G", "x"
         return "".join("".join(row) + "\n" for row in cells)
+
+    @abstractmethod
+    def _start(self) -> Any: ...
+
+    @abstractmethod
+    def _move(self, action: int) -> tuple[Any, float, bool]:
+        """The next state, the reward, and whether it terminated."""
+
+    @abstractmethod
+    def _observation(self) -> Any: ...
+
+
+class ModelEnv(BuiltInEnv):
+    """Samples the true model."""
+
+    def _start(self) -> int:
+        return self._pick(self.problem.simulator.starts, 0)
+
+    def _move(self, action: int) -> tuple[int, float, bool]:
+        pairs, next_state, reward, terminated, _ = self.problem.simulator
+        outcome = self._pick(pairs, self._state * self.problem.action_count + action)
+        return int(next_state[outcome]), float(reward[outcome]), bool(terminated[outcome])
+
+    def _observation(self) -> Any:
+        return self.problem.observations.decode(self._state)
 
     def _pick(self, urns: Urns, urn: int) -> int:
         random = self.np_random.random
@@ -56,7 +80,11 @@ class ModelEnv(gymnasium.Env):
 
 def make(name: str, render_mode: str | None = None, **options: Any) -> gymnasium.Env:
     problem = built_in(name, options)
-    return ModelEnv(problem, render_mode) if problem.arms.coupling == "none" else ArmsEnv(problem)
+    if not problem.episodic:
+        return ArmsEnv(problem)
+    env = problem.make_env() if problem.make_env else ModelEnv(problem)
+    env.render_mode = render_mode
+    return env
 
 
 make.metadata = ModelEnv.metadata  # type: ignore[attr-defined]  # Gymnasium looks here for modes.
