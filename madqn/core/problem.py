@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from madqn.core.arms import Arms
+from madqn.core.errors import InputError
 from madqn.core.mdp import MDP
 from madqn.core.outcomes import Outcomes
 from madqn.core.simulator import Simulator, simulator
@@ -43,6 +44,12 @@ class Problem:
     """On a grid, the direction of each action."""
     state_labels: tuple[str, ...] | None = None
     action_labels: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if names := ", ".join(self.actions.stand_ins):
+            raise InputError(
+                f"The action's field {names} is not numbers; madqn needs discrete ones."
+            )
 
     @classmethod
     def from_outcomes(

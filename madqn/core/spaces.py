@@ -8,19 +8,26 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from madqn.core import fields
 from madqn.core.errors import InputError
 
 MOST_STATES = 2**24
 """A finite space with more elements is treated as a vector, as a continuous one is."""
+_UNSIZED = "has no fixed size. Wrap the environment to give it one."
 
 
 class Codec:
     """Numbers the elements of a finite space; flattens those of any other."""
 
     def __init__(self, space: spaces.Space) -> None:
-        self.space = space
-        self.description = _describe(space)
+        self._marked = fields.marked(space)
+        self.description = _describe(self._marked)
         """JSON from which `Codec.described` makes an equal codec, with no environment at hand."""
+        self.stand_ins = dict(fields.stand_ins(self._marked))
+        """By name, for the fields that are not numbers."""
+        self.space = fields.without_left_out(self._marked) if self.stand_ins else space
+        if self.space is None:
+            raise InputError(f"The space {space} {_UNSIZED}")
 
     @classmethod
     def numbered(cls, count: int) -> "Codec":
@@ -54,7 +61,10 @@ class Codec:
     def encode(self, element: Any) -> Any:
         """The element's number or, where `count` is None, its vector."""
         try:
-            return _flattened(self.space, element) if self.count is None else self._number(element)
+            plain = fields.numeric(self._marked, element) if self.stand_ins else element
+            return _flattened(self.space, plain) if self.count is None else self._number(plain)
+        except InputError:
+            raise
         except (LookupError, TypeError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{element!r:.200} is not in {self.space}: {reason}.") from None
@@ -184,6 +194,10 @@ def _assemble(space: Any, digits: Iterator[int]) -> Any:
 
 def _describe(space: Any) -> list[Any]:
     match space:
+        case fields.LeftOut():
+            return ["LeftOut"]
+        case fields.Phrases():
+            return ["Phrases", *space.numbers]
         case spaces.Discrete():
             return ["Discrete", int(space.n), int(space.start)]
         case spaces.MultiDiscrete():
@@ -196,11 +210,15 @@ def _describe(space: Any) -> list[Any]:
             return ["Dict", *([key, _describe(part)] for key, part in space.items())]
         case spaces.Tuple():
             return ["Tuple", *map(_describe, space)]
-    raise InputError(f"The space {space} has no fixed size. Wrap the environment to give it one.")
+    raise InputError(f"The space {space} {_UNSIZED}")
 
 
 def _rebuild(description: Any) -> spaces.Space:
     match description:
+        case ["LeftOut"]:
+            return fields.LeftOut()
+        case ["Phrases", *texts]:
+            return fields.Phrases(texts)
         case ["Discrete", count, start]:
             return spaces.Discrete(count, start=start)
         case ["MultiDiscrete", counts, start]:

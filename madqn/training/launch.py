@@ -12,6 +12,7 @@ from madqn.agents.plugins import UPDATE_NAMES, Plugins, is_own
 from madqn.agents.settings import BUILT_IN, SCHEDULES
 from madqn.core.errors import InputError
 from madqn.core.experience import Transition
+from madqn.core.fields import LeftOut
 from madqn.core.problem import Problem
 from madqn.problems.adapter import pinned
 from madqn.problems.catalog import open_problem
@@ -213,12 +214,15 @@ def _continued(config: Config, given: Mapping[str, Any]) -> Config:
 
 
 def _explain(config: Config, problem: Problem, given: Mapping[str, Any], typed: set[str]) -> None:
-    """Say which settings do nothing, and what the shorthands imply."""
+    """Say which fields and settings do nothing, and what the shorthands imply."""
 
     def without(*names: str) -> Config:
         rest = {name: value for name, value in given.items() if name not in names}
         return complete(rest | {"steps": 1}, problem)
 
+    for name, field in problem.observations.stand_ins.items():
+        if isinstance(field, LeftOut):
+            _log.info("The observation's field %s cannot be encoded, and is left out.", name)
     for name, reason in unread_settings(config, problem).items():
         # A saved config.toml has every setting, so there only a changed one is worth a word.
         if name in typed or (name in given and given[name] != getattr(without(name), name)):
