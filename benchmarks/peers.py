@@ -16,6 +16,7 @@ PACKAGES = {
     "rejax": ["rejax", "gymnax<1"],
     "rejax-cuda": ["rejax", "gymnax<1", "jax[cuda12]"],
     "solvers": ["quantecon", "mdpsolver", "markovianbandit-pkg"],
+    "statisticalrl": ["statisticalRL-environments", "statisticalRL-learners"],
 }
 
 
