@@ -11,25 +11,10 @@ from functools import cache
 
 import numpy as np
 from common import mean_and_interval, train
+from tasks.blackjack import CARDS, drawn
+from tasks.outside import sepsis
 
 import madqn
-
-CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
-
-
-def sepsis():
-    from icu_sepsis import ICUSepsisEnv
-
-    model = ICUSepsisEnv().dynamics
-    terminal = np.arange(716) >= 713
-    return madqn.MDP.from_arrays(model["tx_mat"], model["r_mat"], model["d_0"], terminal)
-
-
-def drawn(total, soft, card):
-    total, aces = total + card + 10 * (card == 1), soft + (card == 1)
-    while total > 21 and aces:
-        total, aces = total - 10, aces - 1
-    return total, aces
 
 
 @cache
@@ -61,7 +46,7 @@ def blackjack_return(run, seed):
 
 
 def main():
-    patients = sepsis()
+    patients = sepsis(admissible=False)
     optimum = madqn.solve(patients, gamma=1).values @ patients.outcomes.start
     print(f"ICU-Sepsis optimum: {optimum:.6f}")
     problems = {

@@ -1,0 +1,63 @@
+"""The problems of the suite, in its two halves, and what counts as a good policy on each."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from madqn.problems.catalog import open_problem
+from tasks import outside, textbook
+from tasks.blackjack import blackjack
+
+GOOD = 0.9
+
+
+class Task(NamedTuple):
+    make: Callable[[], Any]
+    """Gives the `env` of `madqn.train`."""
+    metric: str = "score"
+    level: float = GOOD
+    budget: int = 51_200
+    episodes: int | None = None
+    """Greedy episodes behind each measurement, where there is no true model."""
+
+
+def _named(name, **options):
+    return Task(partial(open_problem, name, options))
+
+
+def _minigrid(name, best_return, episodes):
+    """The best return is the mean over the layouts, each by its shortest way."""
+    env = f"minigrid:MiniGrid-{name}-v0"
+    return Task(lambda: env, "return", GOOD * best_return, episodes=episodes)
+
+
+HALVES = {
+    "tuned": {
+        "windy": _named("windy"),
+        "frozen-lake": _named("FrozenLake8x8-v1"),
+        "taxi-parts": Task(outside.taxi_in_parts),
+        "lost-sales": _named("lost-sales"),
+        "queues": _named("queues"),
+        "sysadmin": _named("sysadmin"),
+        "riverswim": _named("riverswim"),
+        "deepsea": _named("deepsea", size=20),
+        "icu-sepsis": Task(outside.sepsis, "value", 0.85, budget=409_600),
+        "door-key": _minigrid("DoorKey-5x5", 0.965, episodes=10),
+        "empty-room": _minigrid("Empty-8x8", 0.961, episodes=1),
+    },
+    "untuned": {
+        "blackjack": Task(blackjack),
+        "slippery-cliff": _named("CliffWalkingSlippery-v1"),
+        "lava-gap": _minigrid("LavaGapS5", 0.946, episodes=10),
+        "dist-shift": _minigrid("DistShift1", 0.954, episodes=1),
+        "grid-4-room": Task(partial(outside.statisticalrl, "grid-4-room")),
+        "random-100": Task(partial(outside.statisticalrl, "random-100")),
+        "admission": Task(textbook.admission),
+        "maintenance": Task(textbook.maintenance),
+        "pricing": Task(textbook.pricing),
+        "perishables": Task(textbook.perishables),
+        "car-rental": Task(textbook.car_rental),
+        "battery": Task(textbook.battery),
+    },
+}
+TASKS = HALVES["tuned"] | HALVES["untuned"]
