@@ -27,8 +27,7 @@ def _named(name, **options):
 
 def _minigrid(name, best_return, episodes):
     """The best return is the mean over the layouts, each by its shortest way."""
-    env = f"minigrid:MiniGrid-{name}-v0"
-    return Task(lambda: env, "return", GOOD * best_return, episodes=episodes)
+    return Task(partial(outside.minigrid, name), "return", GOOD * best_return, episodes=episodes)
 
 
 HALVES = {

@@ -1,7 +1,8 @@
-"""Problems from other packages, as models that are simulated and scored exactly."""
+"""Problems from other packages. All but MiniGrid are simulated from their models."""
 
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import peers
 from gymnasium.spaces import MultiDiscrete
@@ -49,6 +50,26 @@ def statisticalrl(name):
         P.shape[:2], state, action, next_state, chance, reward, start=tables["start"]
     )
     return Problem.from_outcomes(name, outcomes)
+
+
+def minigrid(name):
+    """A factory of the level. Drawing a view is most of a step's cost, so each is drawn once."""
+    views = {}
+
+    def make():
+        env = gymnasium.make(f"minigrid:MiniGrid-{name}-v0", disable_env_checker=True)
+        level, draw = env.unwrapped, env.unwrapped.gen_obs
+
+        def view():
+            things = (thing and thing.encode() for thing in (level.carrying, *level.grid.grid))
+            if (scene := (*level.agent_pos, level.agent_dir, *things)) not in views:
+                views[scene] = draw()
+            return views[scene]
+
+        level.gen_obs = view
+        return env
+
+    return make
 
 
 def _kept(name, export):
