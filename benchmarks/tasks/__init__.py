@@ -46,7 +46,8 @@ HALVES = {
     },
     "untuned": {
         "blackjack": Task(blackjack),
-        "slippery-cliff": _named("CliffWalkingSlippery-v1"),
+        # Walking into a wall for ever scores 0.95 here.
+        "slippery-cliff": _named("CliffWalkingSlippery-v1")._replace(level=0.995),
         "lava-gap": _minigrid("LavaGapS5", 0.946, episodes=10),
         "dist-shift": _minigrid("DistShift1", 0.954, episodes=1),
         "grid-4-room": Task(partial(outside.statisticalrl, "grid-4-room")),
