@@ -134,7 +134,7 @@ class Strokes(gymnasium.Env):
 @pytest.mark.parametrize("ink", [1, 255])
 def test_pictures_get_a_convolutional_network_whatever_their_scale(ink, tmp_path):
     run = madqn.train(Strokes(ink=ink), steps=200, buffer_size=200, out=tmp_path)
-    assert (run.config.algo, run.config.network) == ("dqn", "cnn")
+    assert (run.config.algo, run.config.network) == ("madqn", "cnn")
     assert run.trainer.learner.experience.replay.observation.dtype == torch.uint8
     assert madqn.load(tmp_path, Strokes(ink=ink)).evaluate(episodes=20)["return"] == [1]
 

@@ -146,14 +146,14 @@ def test_gradient_steps_each_take_a_batch_of_their_own(env):
     assert one.metrics.loss.iloc[-1] != pytest.approx(five.metrics.loss.iloc[-1], rel=1e-3)
 
 
-def test_wide_observations_default_to_dqn():
+def test_wide_observations_get_no_dynamics():
     def wide():
         space = spaces.Box(0, 1.1, (2_000,))
         return wrappers.TransformObservation(Corridor(), lambda seen: seen.repeat(2_000), space)
 
-    assert madqn.train(wide, steps=5, buffer_size=10, **QUICK).config.algo == "dqn"
+    assert madqn.train(wide, steps=5, buffer_size=10, **QUICK).model().startswith("none")
     with pytest.raises(madqn.InputError, match="up to 1,024 features, not 2,000"):
-        madqn.train(wide, algo="madqn", steps=5, buffer_size=10, **QUICK)
+        madqn.train(wide, model="dynamics", steps=5, buffer_size=10, **QUICK)
 
 
 @pytest.mark.parametrize("mode", [None, "sync"])

@@ -4,7 +4,7 @@
 the seeds are at their stops, `settle`, and `assist_due`.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from madqn.agents.assist import Assist
 from madqn.agents.choosing import Choice, choice_outside_the_step
 from madqn.agents.learner import Learner
 from madqn.agents.plugins import Plugins
+from madqn.agents.repeats import Repeats
 from madqn.core.errors import Diverged
 from madqn.core.experience import NEVER, running
 from madqn.core.mdp import MDP
@@ -22,9 +23,11 @@ from madqn.core.trees import as_arrays
 
 
 class BatchAgent:
-    def __init__(self, learner: Learner, plugins: Plugins) -> None:
+    def __init__(
+        self, learner: Learner, plugins: Plugins, assist: Assist | None, repeats: Repeats | None
+    ) -> None:
         self.learner, self.settings, self._plugins = learner, learner.settings, plugins
-        self.assist = Assist(learner, plugins) if self.settings.algorithm.assisted else None
+        self.assist, self.repeats = assist, repeats
         self.prior_steps = 0
         """Those of the stored data that it started from. `clocks` leaves them out."""
         self.due = np.zeros(self.settings.seeds, bool)
@@ -51,12 +54,20 @@ class BatchAgent:
         _ = self._choice
 
     def act(self) -> None:
-        (self._choice or self.learner.act)()
+        if not (self.repeats and self.repeats.chooses_for_all):
+            (self._choice or self.learner.act)()
+        if self.repeats:
+            self.repeats.choose()
 
     def observe(self, then_act: bool = False) -> None:
-        self.learner.observe(then_act and not self._choice)
-        if then_act and self._choice:
-            self._choice()
+        counting = self.repeats if self.repeats and self.repeats.tallies else None
+        fused = then_act and not (self._choice or counting)
+        if counting:
+            counting.observe(partial(self.learner.observe, False))
+        else:
+            self.learner.observe(fused)
+        if then_act and not fused:
+            self.act()
 
     def simulate(self) -> None:
         """`act` and `observe` on the true model, in one fused loop where that can be."""
@@ -73,6 +84,7 @@ class BatchAgent:
         learner, (steps, episodes) = self.learner, self.clocks
         if self.assist:
             self.assist.model.observe()
+        if self.settings.algorithm.assisted:
             self._assist_step = schedule.next_step(self.settings.schedule, steps, self.prior_steps)
             self._assist_episode = schedule.next_episode(self.settings.schedule, episodes)
             # The model must take a transition in before the replay buffer overwrites it.
@@ -98,15 +110,34 @@ class BatchAgent:
             self.assist.model.observe()
             if (stale := steps == self._sample_step).any():
                 self.assist.resample(self._on_device(stale))
+        if self.settings.algorithm.assisted:
             arrived = (steps == self._assist_step) | (episodes == self._assist_episode)
             self.due |= arrived & (steps >= self.settings.schedule.assist_from)
 
     def assist_due(self, supported_only: bool = False) -> None:
-        assert self.assist is not None
-        change = self.assist.update(self._on_device(self.due), supported_only)
-        self.assists.append((float(self.clocks[0][self.due].mean()), change))
-        self.mb_updates[self.due] += 1
-        self.due[:] = False
+        """Where counts take the place of the assist's model, that rests."""
+        assist, repeats, due, change = self.assist, self.repeats, self.due, 0.0
+        planned = due & ~repeats.in_charge if repeats else due.copy()
+        if assist and planned.any():
+            change = assist.update(self._on_device(planned), supported_only)
+        planned &= assist is not None
+        if repeats:
+            repeats.review(due, assist, supported_only)
+            if (taught := due & repeats.in_charge).any():
+                change, planned = repeats.teach(taught), planned | taught
+        if planned.any():
+            self.assists.append((float(self.clocks[0][planned].mean()), change))
+        self.mb_updates[planned] += 1
+        due[:] = False
+
+    def describe_model(self, seed: int) -> str:
+        """The model that the seed at this position believes."""
+        if self.repeats and seed in self.repeats.tallies:
+            return self.repeats.tallies[seed].describe()
+        if self.assist:
+            model, numbered = self.settings.assist.model, self.learner.problem.state_count
+            return model if model != "auto" else "counts" if numbered else "dynamics"
+        return "none, as observations do not repeat" if self.repeats else "none"
 
     @property
     def samples_posterior(self) -> bool:

@@ -3,23 +3,41 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 
+import numpy as np
 import torch
 
 from madqn.agents.agent import BatchAgent
+from madqn.agents.assist import Assist
 from madqn.agents.deep.building import user_modules
 from madqn.agents.deep.learner import NetworkLearner
 from madqn.agents.devices import choose_device
-from madqn.agents.learner import observation_dtype
-from madqn.agents.plugins import Plugins
-from madqn.agents.settings import AgentSettings
+from madqn.agents.learner import Learner, observation_dtype
+from madqn.agents.plugins import Plugins, is_own
+from madqn.agents.pretraining import pretrain
+from madqn.agents.repeats import Repeats
+from madqn.agents.settings import SCHEDULES, AgentSettings
 from madqn.agents.tabular.learner import ArmsTableLearner, TableLearner
 from madqn.arms.couplings import first_prices, initial_pricing
+from madqn.core.arms import Arms
 from madqn.core.denormals import flushing_denormals
+from madqn.core.experience import Transition
 from madqn.core.memory import require_memory
 from madqn.core.problem import Problem
+from madqn.core.spaces import Codec
 from madqn.models.vectors.model import WIDEST_MODEL
+from madqn.nn.convolution import picture_shape
+
+_TABLE: dict[str, dict[str, object]] = {
+    "schedule": dict.fromkeys(SCHEDULES)
+    | {"assist_from": 0, "assist_gap": 20, "assist_growth": 0.02},
+    "assist": {"model": "counts", "memory": 0, "anchor": True},
+    "table": {"rate": "constant", "alpha": 0.0},
+}
+"""The table of repeating observations is planned often, and makes no TD updates: those would let
+the stale values of actions that do nothing rise to the top."""
 
 
 def make_agent(
@@ -36,9 +54,17 @@ def make_agent(
     )
     pricing = initial_pricing(problem.arms, prices, settings.seeds, device)
     if is_network:
-        return BatchAgent(NetworkLearner(problem, settings, pricing, modules), plugins)
+        return _assisted(NetworkLearner(problem, settings, pricing, modules), plugins)
     table = TableLearner if problem.episodic else ArmsTableLearner
-    return BatchAgent(table(problem, settings, pricing), plugins)
+    return _assisted(table(problem, settings, pricing), plugins)
+
+
+def only_counts(problem: Problem, model: str, encoder: str | None) -> bool:
+    """Whether vectors have no model unless they repeat. Pixels have no dynamics to learn."""
+    if problem.state_count or model != "auto":
+        return not problem.state_count and model == "counts"
+    codec = problem.observations
+    return not encoder and (codec.width > WIDEST_MODEL or picture_shape(codec.space) is not None)
 
 
 @contextmanager
@@ -51,6 +77,48 @@ def tuned_torch() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _assisted(learner: Learner, plugins: Plugins) -> BatchAgent:
+    problem, settings, model = learner.problem, learner.settings, learner.settings.assist.model
+    assist = repeats = None
+    if settings.algorithm.assisted:
+        if only_counts(problem, model, settings.architecture.encoder):
+            steps = learner.experience.actor.step
+            learner.rely(steps == 0, steps * 0.0)
+        else:
+            assist = Assist(learner, plugins)
+        # Where the true model is known, a numbered state hides nothing.
+        may_hide = settings.assist.memory and problem.episodic and not problem.outcomes
+        if model in ("auto", "counts") and (may_hide or not problem.state_count):
+            repeats = Repeats(learner, lambda seed: partial(_table, settings, plugins, seed))
+    return BatchAgent(learner, plugins, assist, repeats)
+
+
+def _table(
+    outer: AgentSettings,
+    plugins: Plugins,
+    seed: int,
+    legal: np.ndarray,
+    buffer_size: int,
+    data: Transition | None,
+    offline: bool,
+) -> BatchAgent:
+    """`maql`, for one seed's observations once they are numbered."""
+    explores = not is_own("exploration", outer.exploring.exploration)
+    changes = _TABLE | {
+        "replay": {"buffer_size": buffer_size},
+        "exploring": {} if explores else {"exploration": "epsilon"},
+    }
+    groups = {name: getattr(outer, name).model_copy(update=own) for name, own in changes.items()}
+    basics = {"algo": "maql", "seed": outer.seed + seed, "seeds": 1, "device": "cpu"}
+    states, actions = map(Codec.numbered, legal.shape)
+    problem = Problem("repeats", states, actions, Arms.single(*legal.shape))
+    agent = make_agent(problem, outer.model_copy(update=basics | groups), plugins, 0)
+    agent.learner.experience.visitation.legal[0] = torch.from_numpy(legal)
+    if data:
+        pretrain(agent, data, offline)
+    return agent
 
 
 def _weights(problem: Problem, settings: AgentSettings, modules: list[torch.nn.Module]) -> int:
@@ -73,7 +141,8 @@ def _bytes(
     if settings.algorithm.learner == "network":
         size += 20 * (weights + states * hidden[0] * settings.architecture.embedding)
         size += 8 * replay.batch_size * (replay.batch_size + 2 * sum(hidden))
-    if settings.algorithm.assisted and not states:
+    counts = only_counts(problem, settings.assist.model, settings.architecture.encoder)
+    if settings.algorithm.assisted and not (states or counts):
         prototypes = min(settings.assist.prototypes, 2 * replay.buffer_size, 2 * steps)
         size += prototypes * problem.action_count * (500 + 4 * min(observation, 4 * WIDEST_MODEL))
     return settings.seeds * size

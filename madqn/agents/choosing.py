@@ -9,6 +9,7 @@ import torch
 from madqn.agents.exploration import Exploration, Situation, only_legal
 from madqn.agents.learner import Learner
 from madqn.agents.plugins import Plugins, function_of, is_own
+from madqn.agents.repeats import Repeats
 from madqn.arms.allocation import top_arms
 from madqn.arms.dual import decide
 from madqn.arms.spending import Budget, budget_of, spend_all
@@ -35,16 +36,16 @@ def choice_outside_the_step(
 
 
 def greedy_actions(
-    learner: Learner, seed: int, observation: np.ndarray, legal: np.ndarray
+    learner: Learner, repeats: Repeats | None, seed: int, observation: np.ndarray, legal: np.ndarray
 ) -> np.ndarray:
     """[arms], for one seed and an observation laid out as the actor's is."""
     problem, pricing, gamma = learner.problem, learner.pricing, learner.settings.gamma
     actions = np.zeros(len(observation), np.int64)
     if problem.episodic:
         seen = torch.tensor(observation).to(learner.experience.actor.observation)
-        actions[:] = np.where(
-            legal, learner.q_values(seen)[seed, 0, 0].numpy(force=True), -np.inf
-        ).argmax()
+        values = learner.q_values(seen)[seed, 0].cpu()
+        values = repeats.recall(seed, values, seen.cpu()) if repeats else values
+        actions[:] = np.where(legal, values[0].numpy(force=True), -np.inf).argmax()
     elif pricing.indexed:
         top_arms(
             pricing.indices(gamma)[seed].numpy(force=True),

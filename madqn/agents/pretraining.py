@@ -54,9 +54,11 @@ def _store(learner: Learner, data: Transition) -> None:
 
 
 def _assist(agent: BatchAgent, cautious: bool, rounds: int) -> None:
-    for _ in range(rounds if agent.assist else 0):
+    for _ in range(rounds * agent.settings.algorithm.assisted):
         agent.due[:] = True
         agent.assist_due(supported_only=cautious)
+        if agent.repeats and agent.repeats.in_charge.all():
+            return
 
 
 def _rehearse(learner: Learner, cautious: bool) -> None:

@@ -99,6 +99,8 @@ class AssistSettings(Settings):
 
     model: Name
     """auto (whichever predicts best), counts, parts, dynamics (vectors), or module:name."""
+    memory: Annotated[int, Field(ge=0, le=100)]
+    """The most earlier observations that counts may tell a repeating one apart by."""
     prototypes: Annotated[int, Field(ge=32, le=1_000_000)]
     """The most states in the model of vector observations."""
     trust: Share | None = None

@@ -143,7 +143,9 @@ class Agent:
         given = Transition(observation, action, reward, next_observation, terminated, truncated)
         step = own_loop.Step(encoded_step(problem, given, legal, next_legal), legal, next_legal)
         with self._journalled(step), tuned_torch():
-            if snapshot := own_loop.observe(self.trainer, step):
+            snapshot = own_loop.observe(self.trainer, step)
+            self._follow_training()
+            if snapshot:
                 for watch in self._watchers:
                     watch(snapshot)
                 self.trainer.stop.clear()
@@ -173,6 +175,12 @@ class Agent:
         self._advised = None
         self._exits, self._mask_told = ExitStack(), False
         self._saver = None
+        self._follow_training()
+
+    def _follow_training(self) -> None:
+        """A greedy action remembers the steps that were observed."""
+        if repeats := self.trainer.agent.repeats:
+            repeats.follow_training()
 
     def _started(self, problem: Problem) -> Trainer:
         with tuned_torch():

@@ -50,14 +50,22 @@ class Run:
         """[seeds, states, actions] for one MDP; [seeds, contexts, states, actions] for arms.
 
         Given a list of observations, there is one row for each of them instead of each state.
+        Where there is memory, the rows are those for an episode's first observation.
         """
-        learner = self.trainer.learner
+        learner, repeats = self.trainer.learner, self.trainer.agent.repeats
         with tuned_torch():
             if observations is None:
-                q = learner.all_q_values()
+                q = torch.from_numpy(learner.all_q_values())
+                seen = torch.arange(q.shape[2])
             else:
-                q = learner.q_values(self._encoded(observations)).numpy(force=True)
-        return q[:, 0] if learner.pricing.rule == "none" else q
+                q = learner.q_values(seen := self._encoded(observations)).cpu()
+            if repeats and repeats.tallies:
+                q = repeats.overlaid(q[:, 0], seen.cpu().expand(len(q), *seen.shape))[:, None]
+        return (q[:, 0] if learner.pricing.rule == "none" else q).numpy(force=True)
+
+    def model(self, seed: int | None = None) -> str:
+        """The model that one seed (by default the first) believes, and any structure found."""
+        return self.trainer.agent.describe_model(self._position(seed))
 
     def indices(self) -> np.ndarray:
         """[seeds, states]: the learned Gittins or Whittle indices."""
@@ -108,6 +116,7 @@ class Run:
         """The greedy action of one seed (by default the first), as the environment takes it.
 
         For arms, the observation is each arm's state within its type, and so is the action a list.
+        A seed whose `model` has memory takes the observations of its calls as one episode's.
         """
         learner, problem, position = (
             self.trainer.learner,
@@ -123,9 +132,18 @@ class Run:
             legal = known.legal[position, seen[0]].numpy(force=True)
         with tuned_torch():
             actions = greedy_actions(
-                learner, position, seen, np.array(True) if legal is None else legal
+                learner,
+                self.trainer.agent.repeats,
+                position,
+                seen,
+                np.array(True) if legal is None else legal,
             )
         return problem.actions.decode(int(actions[0])) if problem.episodic else actions
+
+    def reset(self) -> None:
+        """Let `act` forget the observations so far, as an episode starts. It is optional."""
+        if repeats := self.trainer.agent.repeats:
+            repeats.forget()
 
     @property
     def best(self) -> "Run":
@@ -158,12 +176,13 @@ class Run:
     def policy(self, seed: int | None = None) -> GreedyPolicy:
         """One seed's greedy policy (by default the first's), as a module on the CPU."""
         with tuned_torch():
-            return greedy_policy(self.trainer.learner, self._position(seed))
+            return greedy_policy(self.trainer.agent, self._position(seed))
 
     def video(self, path: Path | str, seed: int | None = None) -> None:
         """Film a greedy episode of one seed, in a format such as .mp4 or .gif."""
         from madqn.training.video import film  # imageio is optional
 
+        self.reset()
         with tuned_torch():
             film(self.trainer, self.act, self._position(seed), Path(path))
 

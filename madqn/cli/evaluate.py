@@ -1,9 +1,15 @@
 """`madqn evaluate`"""
 
 import argparse
+import re
 import sys
+from collections import Counter
+from typing import TYPE_CHECKING
 
 from madqn.cli import flags
+
+if TYPE_CHECKING:
+    from madqn.api.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,3 +54,18 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"The video is in {path}.", file=sys.stderr)
     measures = saved.evaluate()
     print(strict_json(measures) if arguments.json else of_run(saved.trainer.problem, measures))
+    if not arguments.json:
+        print_model(saved)
+
+
+def print_model(trained: "Run") -> None:
+    """Which model an assisted run believes."""
+    config = trained.config
+    if not (config.algorithm.assisted and trained.trainer.problem.episodic):
+        return
+    if config.seeds == 1:
+        print(f"\nModel: {trained.model()}")
+        return
+    kinds = Counter(re.split(r":?[\s,]", trained.model(seed))[0] for seed in config.seed_range)
+    shares = ", ".join(f"{kind} for {count}" for kind, count in kinds.most_common())
+    print(f"\nModel: {shares} of {config.seeds} seeds. Seed {config.seed}: {trained.model()}")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from madqn.agents.algorithms import ALGORITHMS
 from madqn.agents.settings import BUILT_IN
 from madqn.cli import flags
+from madqn.cli.evaluate import print_model
 from madqn.training.settings import Config
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
         else ("--steps", 2 * (config.steps or 5_000))
     )
     print(of_run(trained.trainer.problem, _summary(trained)))
+    print_model(trained)
     print(f"\nSaved in {folder}; the curves are in {folder / 'report.png'}. Next:")
     if trained.trainer.problem.external:
         print(f"  {_command('evaluate', folder, '--env', 'ENV')}")

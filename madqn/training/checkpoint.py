@@ -89,6 +89,8 @@ class Checkpoint:
             tensors["module_probe"] = _probe(trainer)
         if agent.assist:
             tensors |= {f"model.{name}": kept for name, kept in agent.assist.model.saved().items()}
+        if agent.repeats:
+            tensors |= {f"repeats.{name}": kept for name, kept in agent.repeats.saved().items()}
         tensors |= {f"problem.{name}": torch.from_numpy(array) for name, array in arrays.items()}
         header: dict[str, Any] = {
             "format": FORMAT,
@@ -176,6 +178,8 @@ class Checkpoint:
         agent, header, tensors = trainer.agent, self.header, self.tensors
         if agent.assist:
             agent.assist.model.restore(self._group("model."))
+        if agent.repeats and (repeats := self._group("repeats.")):
+            agent.repeats.restore(repeats)
         agent.prior_steps, agent.assists = (
             header["prior_steps"],
             list(map(tuple, tensors["assists"].tolist())),

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from madqn.agents.algorithms import ALGORITHMS, Algorithm
+from madqn.agents.assembly import only_counts
 from madqn.agents.plugins import is_own
 from madqn.agents.settings import BUILT_IN, SCHEDULES, SOLVERS
 from madqn.core.errors import InputError
 from madqn.core.problem import DEFAULT_TIME_LIMIT, Problem
 from madqn.core.validation import listed
-from madqn.models.vectors.model import WIDEST_MODEL
 from madqn.nn.convolution import picture_shape
 from madqn.planning import policy_values
 from madqn.training.settings import Config, default_layers, overlaid
@@ -26,7 +26,7 @@ _OUTCOMES_MEASURED_A_RUN = 2e7
 
 def complete(given: Mapping[str, Any], problem: Problem, stored: int = 0) -> Config:
     """The config for settings that have been `checked`, and a start from `stored` transitions."""
-    algo = given.get("algo") or _default_algorithm(problem, given)
+    algo = given.get("algo") or _default_algorithm(problem)
     _require_fit(algo, problem)
     settings: dict[str, Any] = {
         "env": given.get("env", problem.name),
@@ -55,6 +55,7 @@ def complete(given: Mapping[str, Any], problem: Problem, stored: int = 0) -> Con
 def _traits(problem: Problem, settings: Mapping[str, Any]) -> dict[str, Any]:
     """What a layer of the defaults may ask about."""
     algorithm, scheduled = ALGORITHMS[settings["algo"]], any(name in settings for name in SCHEDULES)
+    counts = only_counts(problem, settings.get("model", "auto"), settings.get("encoder"))
     return {
         **settings,
         **algorithm._asdict(),
@@ -64,6 +65,7 @@ def _traits(problem: Problem, settings: Mapping[str, Any]) -> dict[str, Any]:
         "parts": problem.has_parts,
         "many_states": (problem.state_count or 0) > _MOST_EMBEDDED,
         "pictures": _has_pictures(problem),
+        "dynamics": algorithm.assisted and not (problem.state_count or counts),
         "encoded": "encoder" in settings,
         "own_network": is_own("network", settings.get("network")),
         "sweeping": "k" in settings,
@@ -107,11 +109,7 @@ def _fitting(problem: Problem) -> list[str]:
     ]
 
 
-def _default_algorithm(problem: Problem, given: Mapping[str, Any]) -> str:
-    too_wide = not problem.state_count and problem.observations.width > WIDEST_MODEL
-    wants_assist = "encoder" in given or is_own("model", given.get("model"))
-    if (too_wide or _has_pictures(problem)) and not wants_assist:
-        return "dqn"
+def _default_algorithm(problem: Problem) -> str:
     wanted = Algorithm("network", problem.arms.coupling, assisted=True)
     return next(name for name, algorithm in ALGORITHMS.items() if algorithm == wanted)
 
@@ -167,7 +165,6 @@ def _conflicts(config: Config, problem: Problem, stored: int) -> Iterator[tuple[
         f"The states of {name} have no parts. Use model=counts.",
     )
     yield numbered and config.model == "dynamics", f"{name} has numbered states. Use model=counts."
-    yield not numbered and config.model == "counts", f"{name} has vectors. Use model=dynamics."
     yield (
         config.network == "cnn" and not _has_pictures(problem),
         f"cnn is for pictures of 5 x 5 or more, and {name} has {problem.observations.space}.",

@@ -30,7 +30,8 @@ class Reporter:
             row["loss"] = float(actor.loss[seed] / actor.updates[seed])
         if known:
             row["coverage"] = int(known.visits[seed].count_nonzero()) / reachable_pairs
-        if agent.assist and agent.mb_updates[seed]:
+        counted = agent.repeats and agent.repeats.in_charge[seed]
+        if agent.assist and agent.mb_updates[seed] and not counted:
             row |= {name: float(own[seed]) for name, own in agent.assist.model.metrics().items()}
         actor.loss[seed] = actor.updates[seed] = 0
         self.step[seed], self.episode[seed] = step, episode

@@ -53,9 +53,13 @@ def migrated(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
 
 def _as_format_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
     """`auto` went by the type of the space, and the run goes on with the model that it had."""
-    config = header["config"] | {"embedding": True}
+    config = header["config"] | {"embedding": True, "memory": 0}
     if config["model"] == "auto" and {"model.keys", "model.trust"} & tensors.keys():
         config["model"] = "counts" if "model.keys" in tensors else "dynamics"
+    if "pairs.quota" in tensors:
+        tensors["pairs.noisiness"] = torch.ones(tensors["pairs.visits"].shape[::2]).double()
+    for name in ("changed_at", "changes") if "model.keys" in tensors else ():
+        tensors[f"model.{name}"] = torch.zeros_like(tensors["model.counted"])
     return header | {"config": config}, tensors
 
 

@@ -1,5 +1,6 @@
 """A trained policy as a plain torch module, for deployment."""
 
+import copy
 import math
 from functools import reduce
 
@@ -7,8 +8,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from madqn.agents.agent import BatchAgent
 from madqn.agents.deep.learner import NetworkLearner
-from madqn.agents.learner import Learner
+from madqn.agents.recalled import Recalled
 from madqn.core.errors import InputError
 from madqn.core.spaces import Codec
 from madqn.nn.moments import Moments
@@ -19,26 +21,52 @@ class GreedyPolicy(nn.Module):
 
     A finite space, or a Box, keeps its shape, and a finite Tuple or Dict is a row of its numbers.
     Any other observation is as `gymnasium.spaces.flatten` gives it.
+
+    With memory, `earlier` [batch, steps, ...] has the episode's observations so far, oldest first.
+    Without that, each row of the batch goes on from the last call, until `reset`; but an exported
+    or traced module keeps nothing between calls.
     """
 
     lows: Tensor
     sizes: Tensor
     strides: Tensor
 
-    def __init__(self, q_values: nn.Module, actions: Codec) -> None:
+    def __init__(self, q_values: "Values", actions: Codec, recalled: Recalled | None) -> None:
         super().__init__()
+        self.recalled = recalled
+        self._trails: Tensor | None = None
         self.q_values, self.shape = q_values, actions.space.shape
         self.dimensions = [size for _, size in actions.ranges]
         _register_digits(self, actions)
 
-    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, observation: Tensor, action_mask: Tensor | None = None, earlier: Tensor | None = None
+    ) -> Tensor:
         if action_mask is not None:
             action_mask = self._over_all_actions(torch.as_tensor(action_mask))
-        q = self.q_values(torch.as_tensor(observation), action_mask)
+        q = self.q_values(observation := torch.as_tensor(observation), action_mask)
+        if self.recalled is not None:
+            q = self.recalled(self._remembered(self.recalled, observation, earlier), q)
         if action_mask is not None:
             q = q.masked_fill(action_mask == 0, -torch.inf)
         digits = self.lows + q.argmax(1, keepdim=True) // self.strides % self.sizes
         return digits if self.shape is None else digits.view(-1, *self.shape)
+
+    def reset(self) -> None:
+        """Forget the observations so far, as episodes start."""
+        self._trails = None
+
+    def _remembered(self, table: Recalled, observation: Tensor, earlier: Tensor | None) -> Tensor:
+        latest, trails = self.q_values.stored(observation), None
+        keeps = earlier is None and not (torch.compiler.is_exporting() or torch.jit.is_tracing())
+        if keeps and self._trails is not None and len(self._trails) == len(latest):
+            trails = self._trails
+        for step in () if earlier is None else torch.as_tensor(earlier).unbind(1):
+            trails = table.advanced(trails, self.q_values.stored(step))
+        trails = table.advanced(trails, latest)
+        if keeps:
+            self._trails = trails
+        return trails
 
     def _over_all_actions(self, mask: Tensor) -> Tensor:
         """As `legal_actions`, for a batch."""
@@ -65,6 +93,10 @@ class TableValues(nn.Module):
         self.shape = (len(self.lows),) if shape is None else shape
 
     def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return self.table.index_select(0, self.stored(observation)[:, 0])
+
+    def stored(self, observation: Tensor) -> Tensor:
+        """[batch, 1] of state numbers."""
         digits = _batch(observation, self.shape).reshape(-1, len(self.lows)) - self.lows
         valid = ((digits >= 0) & (digits < self.sizes) & (digits % 1 == 0)).all()
         message = "The observations must be whole numbers within their space."
@@ -72,7 +104,7 @@ class TableValues(nn.Module):
             torch._assert_async(valid, message)
         elif not valid:
             raise InputError(message)
-        return self.table.index_select(0, (digits.long() * self.strides).sum(1))
+        return (digits.long() * self.strides).sum(1, keepdim=True)
 
 
 class NetworkValues(nn.Module):
@@ -100,7 +132,7 @@ class NetworkValues(nn.Module):
         self.scale, self.shift = (float(part[seed]) for part in state.units)
 
     def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
-        features = _batch(observation, self.shape).to(self.dtype).flatten(1)
+        features = self.stored(observation).to(self.dtype)
         if self.sees_mask:
             if action_mask is None:
                 raise InputError("This run was trained with action masks; pass action_mask.")
@@ -112,13 +144,21 @@ class NetworkValues(nn.Module):
             features = self.encoder(features.view(-1, *self.shape)).flatten(1)
         return self.shift + self.scale * self.layers(features).double()
 
+    def stored(self, observation: Tensor) -> Tensor:
+        """[batch, width]"""
+        return _batch(observation, self.shape).flatten(1)
 
-def greedy_policy(learner: Learner, seed: int) -> GreedyPolicy:
-    """`seed` is a position among the learner's."""
+
+Values = TableValues | NetworkValues
+
+
+def greedy_policy(agent: BatchAgent, seed: int) -> GreedyPolicy:
+    """`seed` is a position among the agent's."""
+    learner, recalled = agent.learner, agent.repeats.recalled(seed) if agent.repeats else None
     problem, visitation = learner.problem, learner.experience.visitation
     if problem.arms.coupling != "none":
         raise InputError("A policy module is for one MDP. For arms, use act or indices.")
-    values: nn.Module
+    values: Values
     if visitation:
         table = torch.from_numpy(learner.all_q_values()[seed, 0])
         values = TableValues(
@@ -127,7 +167,8 @@ def greedy_policy(learner: Learner, seed: int) -> GreedyPolicy:
     else:
         assert isinstance(learner, NetworkLearner)
         values = NetworkValues(learner, seed)
-    return GreedyPolicy(values, problem.actions).cpu().eval().requires_grad_(False)
+    policy = GreedyPolicy(values, problem.actions, copy.deepcopy(recalled))
+    return policy.cpu().eval().requires_grad_(False)
 
 
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from madqn.agents import settings
+from madqn.agents.assembly import only_counts
 from madqn.agents.plugins import is_own
 from madqn.core.problem import Problem
 from madqn.core.validation import Settings
@@ -43,6 +44,10 @@ def _rules(config: Config, problem: Problem) -> Iterator[tuple[bool, Iterable[st
     yield agent.anchored, ["beta", "price_every"], "anchor holds the indices"
     yield not config.default_schedule, ["assist_gap", "assist_growth"], "there is a schedule"
     yield counted, ["prototypes", "trust"], "observations are not vectors"
+    counts = only_counts(problem, config.model, config.encoder)
+    yield counts, ["prototypes", "trust"], "there is no model of dynamics"
+    yield config.model not in ("auto", "counts"), ["memory"], f"the model is {config.model}"
+    yield bool(problem.outcomes) or not problem.episodic, ["memory"], "the state is not hidden"
     yield not (counted or own_network), ["fit_newton", "rescale"], "observations are vectors"
     yield not counted, ["embedding"], "observations are vectors"
     yield coupling != "none", ["fit_newton"], "networks for arms are fitted by Adam"

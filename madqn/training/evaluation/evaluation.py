@@ -185,7 +185,7 @@ class Evaluation:
         return seed, int(self.agent.clocks[0][seed]), episodes * (not self.is_exact)
 
     def _policies(self) -> Policies:
-        return Policies.of(self.learner, self.driver.statistics)
+        return Policies.of(self.agent, self.driver.statistics)
 
     def _seeds(self, rows: list[Measures]) -> list[int]:
         return [row["seed"] - self.config.seed for row in rows]

@@ -8,8 +8,11 @@ from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from madqn.agents.agent import BatchAgent
 from madqn.agents.learner import Learner
+from madqn.agents.repeats import Overlay
 from madqn.core import streams
 from madqn.core.problem import Problem
 from madqn.problems.normalisers import Statistics, frozen
@@ -37,12 +40,22 @@ class Policies(NamedTuple):
 
     values: Callable[[np.ndarray], np.ndarray]
     """From observations [seeds, lanes] to their Q."""
+    tables: Callable[[], Overlay] | None
+    """Of the seeds that count observations."""
     statistics: Sequence[Statistics]
     cuts: Sequence[int]
 
     @classmethod
-    def of(cls, learner: Learner, statistics: Sequence[Statistics]) -> "Policies":
-        return cls(learner.frozen_values(), statistics, cuts(learner))
+    def of(cls, agent: BatchAgent, statistics: Sequence[Statistics]) -> "Policies":
+        tables = agent.repeats.frozen() if agent.repeats and agent.repeats.tallies else None
+        return cls(agent.learner.frozen_values(), tables, statistics, cuts(agent.learner))
+
+    def for_new_episodes(self) -> Callable[[np.ndarray], np.ndarray]:
+        """`values`, with any memory of the observations that it was given before."""
+        if self.tables is None:
+            return self.values
+        overlay, tensor = self.tables(), torch.from_numpy
+        return lambda seen: overlay(tensor(self.values(seen)), tensor(seen)).numpy()
 
 
 @dataclass
@@ -95,8 +108,9 @@ class SampledEvaluator:
                 stack.enter_context(frozen(env.env, policies.statistics[seed]))
                 (key,) = streams.keys([settings.seed + seed], EVALUATION_STREAM).tolist()
                 seen[seed, lane] = env.reset(key, numbers[lane])
+            values = policies.for_new_episodes()
             while playing:
-                q = policies.values(seen)
+                q = values(seen)
                 for place, env in playing.items() if problem.masked else ():
                     q[place][~env.legal] = -np.inf
                 actions = q.argmax(2).tolist()
