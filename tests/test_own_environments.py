@@ -464,3 +464,35 @@ def test_cartpole_in_other_clothes(tmp_path):
         trained = madqn.train(make, steps=5_000, eval_episodes=0, out=folder).evaluate(10)["return"]
         assert madqn.load(folder, make).evaluate(10)["return"] == trained
         assert trained[0] >= least
+
+
+def never_right(observation):
+    return [1, 0]
+
+
+def test_a_function_masks_a_model_and_its_figures_stay_exact(cli, tmp_path):
+    words = ("--algo", "maql", "--steps", 50, "--action-mask", f"{__name__}:never_right")
+    status, out, _ = cli("train", "--env", "riverswim", "--out", tmp_path / "run", *words)
+    assert not status and f"--action-mask {__name__}:never_right" in out
+    run = madqn.load(tmp_path / "run")
+    assert run.act(0) == 0
+    assert run.evaluate()["optimal_value"] == pytest.approx(0.005 / (1 - run.config.gamma))
+
+
+def test_a_function_masks_an_environment_and_an_agent(tmp_path):
+    given = {"action_mask": never_right, "algo": "dqn", "hidden": 4}
+    run = madqn.train(Corridor, steps=20, time_limit=5, out=tmp_path / "run", **given)
+    assert not run.trainer.learner.experience.replay.action.any()
+    assert run.act([0.5]) == 0 and run.evaluate(2, env=Corridor)["return"] == [-5]
+    with pytest.raises(madqn.InputError, match="pass action_mask="):
+        madqn.train(Corridor, resume=tmp_path / "run", steps=30)
+    run = madqn.train(Corridor, resume=tmp_path / "run", steps=30, action_mask=never_right)
+    assert not run.trainer.learner.experience.replay.action.any()
+    agent = madqn.Agent(Corridor.observation_space, Corridor.action_space, **given)
+    for _ in range(10):
+        assert agent.act([0.5]) == 0
+        agent.observe([0.5], 0, -1, [0.4])
+    agent.save(tmp_path / "agent")
+    with pytest.raises(madqn.InputError, match="pass action_mask="):
+        madqn.Agent.load(tmp_path / "agent")
+    assert madqn.Agent.load(tmp_path / "agent", action_mask=never_right).act([0.5]) == 0

@@ -38,6 +38,8 @@ class Plugins(NamedTuple):
     exploration: Any = None
     network: Any = None
     encoder: Any = None
+    action_mask: Any = None
+    """A function, whether the user gave it or its name."""
 
     def find(self, setting: str, name: str) -> Any:
         given = getattr(self, setting)

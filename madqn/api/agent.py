@@ -20,6 +20,7 @@ from madqn.core.problem import Problem
 from madqn.problems.catalog import open_problem
 from madqn.problems.declared import declared, declared_arms
 from madqn.problems.masks import KEY
+from madqn.problems.storage import trusted_mask
 from madqn.training import folder as folders
 from madqn.training import launch, own_loop
 from madqn.training.checkpoint import Checkpoint
@@ -77,6 +78,7 @@ class Agent:
         assert saved.path is not None
         with tuned_torch():
             trainer = _endless(launch.reopen(saved, settings, needed=BUILT_IN))
+        trusted_mask(trainer.config, trainer.plugins.action_mask)
         agent._settings = {}
         agent._open(
             trainer, out or (saved.path.parent if saved.header["journalled"] else None), callback
@@ -139,7 +141,9 @@ class Agent:
                 else None
             )
         ends = np.size(terminated) == 1 and terminated
-        next_legal = None if ends else legal_at(problem, next_observation, next_action_mask)
+        next_legal = (
+            None if ends else legal_at(problem, next_observation, self._mask(next_action_mask))
+        )
         given = Transition(observation, action, reward, next_observation, terminated, truncated)
         step = own_loop.Step(encoded_step(problem, given, legal, next_legal), legal, next_legal)
         with self._journalled(step), tuned_torch():
@@ -211,10 +215,13 @@ class Agent:
         if saver.save_if_due():
             journal.clear()
 
+    def _mask(self, given: Any) -> Any:
+        return self.trainer.plugins.action_mask if given is None else given
+
     def _legal(self, observation: Any, mask: Any) -> np.ndarray | None:
         """A mask at the first step makes masks part of what a network learns from."""
         problem = self.trainer.problem
-        legal = legal_at(problem, observation, mask)
+        legal = legal_at(problem, observation, self._mask(mask))
         if legal is None or problem.masked or problem.state_count:
             return legal
         if not self.steps and hasattr(self, "_spaces") and "action_mask" not in self._settings:
@@ -263,7 +270,7 @@ def _endless(trainer: Trainer) -> Trainer:
         )
     lasting = dict.fromkeys((*LENGTHS, "time_limit", "eval_episodes", "stop_at"))
     config = trainer.config.model_copy(update=lasting)
-    problem = trainer.problem.as_spaces_only(config.action_mask)
+    problem = trainer.problem.as_spaces_only(bool(config.action_mask))
     agent = Checkpoint.of(trainer).trainer(problem, config, trainer.plugins)
     agent.best = trainer.best
     agent.prepare()

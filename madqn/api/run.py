@@ -13,6 +13,7 @@ from madqn.core.errors import InputError
 from madqn.core.problem import Problem
 from madqn.io.writing import replacing
 from madqn.problems.catalog import open_problem
+from madqn.problems.storage import trusted_mask
 from madqn.training import folder as folders
 from madqn.training import launch
 from madqn.training.encoding import encoded_observation, legal_at
@@ -102,11 +103,14 @@ class Run:
         return counts | {name: [own.get(name) for own in found] for name in names} | constants
 
     def _other(self, env: Any) -> Problem:
-        own = self.trainer.problem
+        own, mask = (
+            self.trainer.problem,
+            trusted_mask(self.config, self.trainer.plugins.action_mask),
+        )
         other = open_problem(
             str(env) if isinstance(env, Path) else env,
             {},
-            own.masked or (None if own.state_count else False),
+            mask or (None if own.state_count else False),
         )
         if not (other.has_spaces_of(own) and other.arms.coupling == own.arms.coupling):
             raise InputError(other.unlike(own))
@@ -123,6 +127,8 @@ class Run:
             self.trainer.problem,
             self._position(seed),
         )
+        if action_mask is None:
+            action_mask = self.trainer.plugins.action_mask
         ignored = action_mask is None and not (problem.masked or problem.external)
         legal = None if ignored else legal_at(problem, observation, action_mask)
         seen = encoded_observation(problem, observation, legal)

@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--network", metavar="MODULE:NAME", help="Allow the run's own network to be imported."
     )
     parser.add_argument(
+        "--action-mask", metavar="MODULE:NAME", help="Allow the run's own mask to be imported."
+    )
+    parser.add_argument(
         "--video",
         metavar="FILE",
         nargs="?",
@@ -45,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     from madqn.reports.terminal import strict_json
 
     episodes = getattr(arguments, "eval_episodes", None)
-    own = {"encoder": arguments.encoder, "network": arguments.network}
+    own = {name: getattr(arguments, name) for name in ("encoder", "network", "action_mask")}
     saved = load(arguments.folder, arguments.env, eval_episodes=episodes, **own)
     if arguments.video is not None:
         assert saved.folder is not None

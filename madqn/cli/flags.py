@@ -23,6 +23,10 @@ def add_settings(parser: Any, names: Iterable[str], model: type[Settings] = Conf
         options: dict[str, Any] = {"metavar": _placeholder(name, field.annotation)}
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
+        if name == "action_mask":
+            options = {"nargs": "?", "const": True, "metavar": "MODULE:NAME"}
+            off = {"dest": name, "default": argparse.SUPPRESS, "help": "Ignore action masks."}
+            parser.add_argument("--no-action-mask", action="store_false", **off)
         parser.add_argument(
             f"--{name.replace('_', '-')}",
             required=field.is_required() and model is not Config,

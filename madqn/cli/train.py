@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     from madqn.reports.answers import of_run
 
     settings = vars(arguments) | {"out": arguments.out or training.NEW_FOLDER}
-    named = _naming(settings, "env", *BUILT_IN)
+    named = _naming(settings, "env", "action_mask", *BUILT_IN)
     try:
         trained = training.train(progress=True, **settings)
     except training.Interrupted as stop:
@@ -61,7 +61,8 @@ def run(arguments: argparse.Namespace) -> None:
     if trained.trainer.problem.external:
         print(f"  {_command('evaluate', folder, '--env', 'ENV')}")
         return
-    print(f"  {_command('evaluate', folder, *_naming(settings, 'env', 'encoder', 'network'))}")
+    needed = _naming(settings, "env", "action_mask", "encoder", "network")
+    print(f"  {_command('evaluate', folder, *needed)}")
     print(f"  {shlex.join(['tensorboard', '--logdir', str(folder.parent)])}")
     print(f"  {_command('train', '--resume', folder, *longer, *named)}")
 
@@ -80,7 +81,7 @@ def _summary(trained: "Run") -> dict[str, Any]:
 
 def _naming(settings: dict[str, Any], *names: str) -> list[str]:
     """The flags that named the user's own code, which a checkpoint may not import by itself."""
-    own = [name for name in names if ":" in settings.get(name, "")]
+    own = [name for name in names if ":" in str(settings.get(name))]
     return [word for name in own for word in (f"--{name.replace('_', '-')}", settings[name])]
 
 

@@ -4,7 +4,7 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from madqn.agents.assembly import tuned_torch
 from madqn.agents.plugins import Plugins
@@ -54,7 +54,7 @@ class InlineExecutor:
 def _train(task: Task, own: Plugins, scratch: Path) -> Reply:
     """`own.env` may also be a name or a `File`."""
     config = task.config
-    trainer = Trainer(_problem(own.env, config, scratch), config, own, own.data)
+    trainer = Trainer(_problem(own, config, scratch), config, own, own.data)
     trainer.prepare()
     for _ in trainer.snapshots():
         pass
@@ -73,8 +73,8 @@ def _train(task: Task, own: Plugins, scratch: Path) -> Reply:
     return reply
 
 
-def _problem(env: Any, config: Config, scratch: Path) -> Problem:
-    if isinstance(env, File):
+def _problem(own: Plugins, config: Config, scratch: Path) -> Problem:
+    if isinstance(env := own.env, File):
         (scratch / env.name).write_bytes(env.contents)
         env = str(scratch / env.name)
-    return open_problem(env, config.env_kwargs, config.action_mask)
+    return open_problem(env, config.env_kwargs, own.action_mask or config.action_mask)

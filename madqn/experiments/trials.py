@@ -131,7 +131,8 @@ class Sweep:
             if name is not None:
                 # One seed for all, so that a random map is the same for the winner's fresh seeds.
                 name, options = pinned(name, options, seed)
-            problem = open_problem(self._own.env if name is None else name, options, masked)
+            source = self._own.env if name is None else name
+            problem = open_problem(source, options, self._own.action_mask or masked)
             names = {"env": name or f"<{problem.name}>", "env_kwargs": options}
             if problem.make_env and not problem.stock:
                 self._code += [type(layer) for layer in layers(problem.make_env())]

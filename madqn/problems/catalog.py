@@ -1,5 +1,6 @@
 """From whatever the user names as ENV to a Problem."""
 
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from madqn.core.validation import paired
 from madqn.io import formats
 from madqn.problems import adapter
 from madqn.problems.builtin import BUILDERS, built_in
+from madqn.problems.masks import MaskFunction, with_mask
 from madqn.problems.options import Columns, build
 from madqn.problems.own_arms import Arm
 
@@ -29,7 +31,27 @@ def is_frame(env: Any) -> bool:
     return hasattr(type(env), "iloc") and hasattr(env, "columns")
 
 
-def open_problem(env: Any, options: Mapping[str, Any], action_mask: bool | None = False) -> Problem:
+def open_problem(env: Any, options: Mapping[str, Any], action_mask: Any = False) -> Problem:
+    """`action_mask` says whether to obey the environment's masks, or is as for `mask_function`."""
+    if function := mask_function(action_mask):
+        return with_mask(_opened(env, options, False), function)
+    return _opened(env, options, action_mask)
+
+
+def mask_function(given: Any) -> MaskFunction | None:
+    """From a function or its module:name, which must have come from the user."""
+    if not isinstance(given, str):
+        return given if callable(given) else None
+    try:
+        function = pkgutil.resolve_name(given)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"action_mask={given!r} cannot be loaded: {error}.") from error
+    if not callable(function):
+        raise InputError(f"action_mask={given!r} is not a function.")
+    return function
+
+
+def _opened(env: Any, options: Mapping[str, Any], action_mask: bool | None) -> Problem:
     """`env` is a built-in name, a file, a Gymnasium id, environment or factory, or a model."""
     match env:
         case str() if env in BUILDERS:

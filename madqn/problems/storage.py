@@ -19,7 +19,7 @@ UNKNOWN = -1
 """As a problem's own time limit, where it was not stored."""
 
 _LARGE = 2_000_000
-"""Outcomes. A grid with more is made again from its options instead of being stored."""
+"""Outcomes. A built-in problem with more is made again from its options instead of being stored."""
 _DETAILS = ("name", "gamma", "time_limit", "grid", "arrows", "state_labels", "action_labels")
 
 
@@ -31,12 +31,17 @@ class Naming(Protocol):
     @property
     def env_kwargs(self) -> dict[str, Any]: ...
     @property
-    def action_mask(self) -> bool: ...
+    def action_mask(self) -> bool | str: ...
 
 
 def pack(problem: Problem, env: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     outcomes = problem.outcomes
-    if outcomes and len(outcomes.reward) > _LARGE and env in BUILDERS and problem.grid:
+    if (
+        outcomes
+        and len(outcomes.reward) > _LARGE
+        and env in BUILDERS
+        and (problem.grid or problem.has_parts)
+    ):
         return {"rebuild": True}, {}
     description = {name: getattr(problem, name) for name in _DETAILS} | {
         "observations": problem.observations.description,
@@ -61,9 +66,10 @@ def unpack(
     arrays: dict[str, np.ndarray],
     config: Naming,
     env: Any,
+    mask: Any,
     own_limit: int | None,
 ) -> Problem:
-    """`env` is what the user gave for it, if anything. It must be the saved problem."""
+    """`env` and `mask` are what the user gave for it, if anything. It must be the saved problem."""
     if description.get("rebuild"):
         saved = built_in(config.env, config.env_kwargs)
     else:
@@ -73,7 +79,7 @@ def unpack(
     def made() -> Problem:
         source = trusted_env(config, env)
         options = config.env_kwargs if isinstance(source, str) or callable(source) else {}
-        problem = open_problem(source, options, config.action_mask)
+        problem = open_problem(source, options, trusted_mask(config, mask))
         if how := _difference(problem, saved, description.get("stepped", False), own_limit):
             raise InputError(
                 f"{problem.name} is not the environment that this run was trained on: {how}. "
@@ -88,7 +94,8 @@ def unpack(
 
     if env is not None and description.get("external"):  # Now there is one to train on.
         options = config.env_kwargs if isinstance(env, str) or callable(env) else {}
-        if not (given := open_problem(env, options, config.action_mask)).has_spaces_of(saved):
+        given = open_problem(env, options, trusted_mask(config, mask))
+        if not given.has_spaces_of(saved):
             raise InputError(given.unlike(saved))
         return given
     if env is not None:
@@ -143,6 +150,19 @@ def trusted_env(config: Naming, env: Any) -> Any:
             f"checkpoint is not allowed to import code. If you trust it, pass {how}."
         )
     return config.env if env is None else env
+
+
+def trusted_mask(config: Naming, function: Any) -> Any:
+    """The run's `action_mask`, with the `function` that the user gave in place of a name."""
+    if not isinstance(name := config.action_mask, str):
+        return name
+    if function is None:
+        how = "action_mask=... from Python" if name.startswith("<") else f"--action-mask {name}"
+        raise InputError(
+            "This run's masks come from a function, and a checkpoint is not allowed to import "
+            f"code. If you trust it, pass {how}."
+        )
+    return function
 
 
 def _require_consistent(problem: Problem) -> None:

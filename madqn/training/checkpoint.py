@@ -71,7 +71,9 @@ class Checkpoint:
     @classmethod
     def of(cls, trainer: Trainer, journalled: bool = False) -> "Checkpoint":
         """It shares memory with the trainer, and so is good only until that moves on."""
-        description, arrays = storage.pack(trainer.problem, trainer.config.env)
+        # A built-in problem can be made again from its name, unless a mask has restricted it.
+        name = "" if trainer.config.action_mask else trainer.config.env
+        description, arrays = storage.pack(trainer.problem, name)
         agent, driver, audit = trainer.agent, trainer.driver, trainer.driver.audit
         tensors = _fixed_size(trainer, int(trainer.learner.experience.actor.step.max())) | {
             "assists": torch.tensor(agent.assists, dtype=torch.float64),
@@ -148,11 +150,13 @@ class Checkpoint:
     def problem_arrays(self) -> dict[str, np.ndarray]:
         return {name: tensor.numpy() for name, tensor in self._group("problem.").items()}
 
-    def problem(self, config: Config, env: Any) -> Problem:
-        """`env` is what the user gave for it, if anything."""
+    def problem(self, config: Config, env: Any, mask: Any = None) -> Problem:
+        """`env` and the function `mask` are what the user gave for it, if anything."""
         with self._expecting_no_damage():
             limit = self.header["own_time_limit"]
-            return storage.unpack(self.header["problem"], self.problem_arrays, config, env, limit)
+            return storage.unpack(
+                self.header["problem"], self.problem_arrays, config, env, mask, limit
+            )
 
     def trainer(self, problem: Problem, config: Config, plugins: Plugins) -> Trainer:
         """The saved trainer, going on under `config`."""

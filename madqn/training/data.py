@@ -13,6 +13,7 @@ from madqn.core.experience import Transition
 from madqn.core.problem import Problem
 from madqn.core.spaces import MOST_STATES, Codec
 from madqn.io.transitions import Records, read_records
+from madqn.problems.masks import MaskFunction
 from madqn.training.checkpoint import FILE_NAME, Checkpoint
 from madqn.training.encoding import encoded_step, legal_at
 from madqn.training.journal import Journal
@@ -22,7 +23,9 @@ _MOST_ACTIONS = 10_000
 _log = logging.getLogger("madqn")
 
 
-def read_data(source: Any, problem: Problem | None) -> tuple[Transition, Problem]:
+def read_data(
+    source: Any, problem: Problem | None, mask: MaskFunction | None = None
+) -> tuple[Transition, Problem]:
     """Arrays [steps, arms], and `problem` or, with none, one with the spaces that the data show.
 
     `source` is a `Checkpoint`, a run's folder, or whatever `read_records` takes.
@@ -39,7 +42,7 @@ def read_data(source: Any, problem: Problem | None) -> tuple[Transition, Problem
         try:
             given = _unlabelled(Transition(*step), problem)
             masks = [
-                legal_at(problem, given[at], None)
+                legal_at(problem, given[at], mask)
                 if problem.masked and not (at and given.terminated)
                 else None
                 for at in (0, 3)
@@ -110,7 +113,7 @@ def _space_of(elements: Any, records: Records, finite: bool = False) -> spaces.S
 
 def _of_a_run(saved: Checkpoint, problem: Problem | None) -> tuple[Transition, Problem]:
     """What the replay buffers of all its seeds still hold, in order."""
-    own = saved.problem(saved.config, None).as_spaces_only(saved.config.action_mask)
+    own = saved.problem(saved.config, None).as_spaces_only(bool(saved.config.action_mask))
     if problem and not (
         problem.has_spaces_of(own) and problem.arms.informative == own.arms.informative
     ):

@@ -195,7 +195,7 @@ def _conflicts(config: Config, problem: Problem, stored: int) -> Iterator[tuple[
         f"{config.algo} needs a gamma below 1.",
     )
     yield (
-        config.action_mask and problem.simulated,
+        config.action_mask is True and problem.simulated,
         f"action_mask is for Gymnasium environments; {name} has no masks.",
     )
     yield (

@@ -33,7 +33,9 @@ def encoded_step(
 
 
 def legal_at(problem: Problem, observation: Any, mask: Any) -> np.ndarray | None:
-    """From `mask`, or from one in the observation."""
+    """From `mask`, which may be a function of the observation, or from one in the observation."""
+    if callable(mask):
+        mask = mask(observation)
     if mask is None:
         mask = find_mask(None, observation, None)
     if mask is not None and not problem.episodic:

@@ -15,7 +15,7 @@ from madqn.core.experience import Transition
 from madqn.core.fields import LeftOut
 from madqn.core.problem import Problem
 from madqn.problems.adapter import pinned
-from madqn.problems.catalog import open_problem
+from madqn.problems.catalog import mask_function, open_problem
 from madqn.training import own_loop
 from madqn.training.checkpoint import FILE_NAME, Checkpoint
 from madqn.training.defaults import complete
@@ -47,6 +47,7 @@ def split_objects(settings: Mapping[str, Any]) -> tuple[Plugins, dict[str, Any]]
         name: named.pop(name, None)
         for name in Plugins._fields
         if not isinstance(named.get(name), str)
+        and (name != "action_mask" or callable(named.get(name)))
     }
     for name, given in objects.items():
         if given is not None and name != "env":
@@ -55,7 +56,14 @@ def split_objects(settings: Mapping[str, Any]) -> tuple[Plugins, dict[str, Any]]
                     f"{name} must be a name or your own code, not {type(given).__name__}."
                 )
             named[name] = f"<{getattr(given, '__name__', type(given).__name__).strip('<>')}>"
-    return Plugins(**objects), checked(named)
+    given = checked(named)
+    return _with_mask(Plugins(**objects), given), given
+
+
+def _with_mask(plugins: Plugins, given: Mapping[str, Any]) -> Plugins:
+    if plugins.action_mask is None and isinstance(name := given.get("action_mask"), str):
+        return plugins._replace(action_mask=mask_function(name))
+    return plugins
 
 
 def start(settings: Mapping[str, Any], config_file: Path | str | None = None) -> Trainer:
@@ -64,17 +72,18 @@ def start(settings: Mapping[str, Any], config_file: Path | str | None = None) ->
     typed = set(given)
     if config_file is not None:
         given = overlaid(read_settings(config_file), given)
-    problem = None
+    problem, plugins = None, _with_mask(plugins, given)
+    mask = plugins.action_mask or given.get("action_mask")
     if plugins.env is not None:
         if isinstance(plugins.env, VectorEnv):
             given.setdefault("seeds", plugins.env.num_envs)
-        problem = open_problem(plugins.env, given.get("env_kwargs", {}), given.get("action_mask"))
+        problem = open_problem(plugins.env, given.get("env_kwargs", {}), mask)
         given["env"] = f"<{problem.name}>"
     elif given.get("env", "<data>") != "<data>":
         given["env"], given["env_kwargs"] = pinned(
             given["env"], given.get("env_kwargs", {}), given.get("seed", 0)
         )
-        problem = open_problem(given["env"], given["env_kwargs"], given.get("action_mask"))
+        problem = open_problem(given["env"], given["env_kwargs"], mask)
         plugins = plugins._replace(env=given["env"])
     elif "data" in given and given.setdefault("steps", 0) == 0:
         given["env"] = "<data>"
@@ -98,7 +107,8 @@ def stored_data(
     if plugins.data is None and source.startswith("<"):
         raise InputError(f"data was the object {source}. From Python, pass data= again.")
     trainer = getattr(source, "trainer", None)  # A run, or an agent.
-    return read_data(Checkpoint.of(trainer) if isinstance(trainer, Trainer) else source, problem)
+    source = Checkpoint.of(trainer) if isinstance(trainer, Trainer) else source
+    return read_data(source, problem, plugins.action_mask)
 
 
 def resume(saved: Checkpoint | Trainer, settings: Mapping[str, Any]) -> Trainer:
@@ -135,10 +145,10 @@ def reopen(
         stored = saved.header["problem"].get("external")
         plugins = plugins._replace(env=given.pop("env", None) if stored else given.get("env"))
     config = _continued(saved.config, given)
-    problem = saved.problem(config, plugins.env)
+    problem = saved.problem(config, plugins.env, plugins.action_mask)
     config = _attached(config, saved, problem, plugins.env)
     assert saved.path is not None
-    journal = Journal(saved.path.parent, problem.as_spaces_only(config.action_mask))
+    journal = Journal(saved.path.parent, problem.as_spaces_only(bool(config.action_mask)))
     later = (
         list(journal.steps(int(saved.tensors["clock.step"][0])))
         if saved.header["journalled"]
@@ -163,7 +173,10 @@ def revive(saved: Checkpoint, like: Trainer, settings: Mapping[str, Any]) -> Tra
         **{name: own for name, own in objects._asdict().items() if own is not None}
     )
     if env is not None and env is not like.plugins.env:
-        problem, plugins = saved.problem(config, env), plugins._replace(env=env)
+        problem, plugins = (
+            saved.problem(config, env, plugins.action_mask),
+            plugins._replace(env=env),
+        )
         config = _attached(config, saved, problem, env)
     trainer = saved.trainer(problem, config, plugins)
     trainer.best = like.best
@@ -202,6 +215,8 @@ def _continued(config: Config, given: Mapping[str, Any]) -> Config:
     for name in given.keys() & BUILT_IN.keys():
         if is_own(name, saved.get(name)):  # Any name will do for the same code.
             saved |= {other: given[other] for other in given.keys() & {name, "k", "tolerance"}}
+    if isinstance(saved["action_mask"], str) and isinstance(given.get("action_mask"), str):
+        saved["action_mask"] = given["action_mask"]
     for name in given.keys() - _FREE_ON_RESUME:
         if given[name] != saved.get(name):
             raise InputError(

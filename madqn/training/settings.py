@@ -50,8 +50,9 @@ class ProblemSettings(Settings):
     """Its options as JSON, such as '{"size": 30}'."""
     time_limit: Count | None = None
     """Steps after which an episode is cut off. Default: the problem's own, if it has one."""
-    action_mask: bool
-    """Obey the environment's action masks. Default: if it has any, and is not Gymnasium's own."""
+    action_mask: Annotated[bool | str, Field(union_mode="left_to_right")]
+    """Obey the environment's action masks, or those of a function of the observation, given as
+    module:name. Default: if it has any, and is not Gymnasium's own."""
     data: str | None = None
     """Transitions to start from: a table, an .npz file, a run's folder or a Minari id."""
 

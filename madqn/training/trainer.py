@@ -41,7 +41,9 @@ class Trainer:
     def __init__(
         self, problem: Problem, config: Config, plugins: Plugins, data: Transition | None = None
     ) -> None:
-        self.problem = replace(problem, time_limit=config.time_limit, masked=config.action_mask)
+        # A mask function has already taken its actions out of a model that is simulated.
+        masked = bool(config.action_mask) and not problem.simulated
+        self.problem = replace(problem, time_limit=config.time_limit, masked=masked)
         self.own_time_limit, self.plugins, self._data = problem.time_limit, plugins, data
         steps = config.likely_steps + (len(data.reward) if data else 0)
         self.agent = make_agent(self.problem, config.agent, plugins, steps)

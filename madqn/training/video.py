@@ -74,7 +74,7 @@ def _frames(
         observation, info = checked_reset(env, seed=0)
         yield np.asarray(env.render())
         for _ in range(trainer.config.time_limit or _LONGEST_FILM):
-            mask = find_mask(env, observation, info) if trainer.problem.masked else None
+            mask = find_mask(env, observation, info) if trainer.config.action_mask is True else None
             action = act(observation, trainer.config.seed + seed, mask)
             observation, _, terminated, truncated, info = env.step(action)
             yield np.asarray(env.render())
