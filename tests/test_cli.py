@@ -122,7 +122,7 @@ def test_the_header_is_named_under_a_title(cli, tmp_path):
 def test_compare_names_the_settings_that_differ(cli):
     for out, words in (("a", []), ("b", ["--k", 3])):
         cli("train", "--env", "gridworld", "--algo", "maql", "--steps", 50, "--out", out, *words)
-    assert "differ in: anchor, k, mb_update, power, rate." in cli("compare", "a", "b")[2]
+    assert "differ in: alpha, anchor, k, mb_update, power, rate." in cli("compare", "a", "b")[2]
 
 
 def test_a_gap_in_a_list_of_counts_is_refused(cli):
