@@ -66,11 +66,11 @@ def epsilon_greedy(q: Tensor, situation: Situation, luck: Tensor) -> Tensor:
     return q.masked_fill(explores(luck, situation.step, situation.rules), 0)
 
 
-def posterior_sampling(situation: Situation) -> Tensor:
-    """The Q of one plausible model, in which a pair that is not yet known beats all others."""
-    known = situation.experience.visitation
-    tried = situation.here(known.visits) >= known.quota[:, None]
-    return situation.here(known.sampled_q).where(tried, torch.inf)
+def posterior_sampling(known: Visitation, seeds: Tensor, state: Tensor) -> Tensor:
+    """[seeds, 1, actions]: the Q of one plausible model, with optimism for what is not known."""
+    tried = known.visits[seeds, state] >= known.quota[seeds, None]
+    hope = known.optimism[seeds, None] - known.reluctance[seeds]
+    return known.sampled_q[seeds, state].where(tried, hope)
 
 
 def worn_q(
@@ -85,12 +85,11 @@ def worn_q(
 
     A next state that no plan covers, whose Q is NaN, says nothing.
     """
-    there = (seeds, next_state)
-    tried = known.visits[there] >= known.quota.view(-1, 1, 1)
-    ahead = known.sampled_q[there].where(tried, known.optimism.view(-1, 1, 1))
-    best = ahead.where(known.legal[there], -torch.inf).amax(-1).where(discount > 0, 0)
+    ahead = posterior_sampling(known, seeds, next_state)
+    best = ahead.where(known.legal[seeds, next_state], -torch.inf).amax(-1).where(discount > 0, 0)
     target, old = bellman_target(reward, 0.0, discount, best), known.sampled_q[pair]
-    return running_mean(old, target, known.visits[pair] + 1).where(~best.isnan(), old)
+    samples = known.visits[pair] * known.noisiness[seeds, pair[2]]
+    return running_mean(old, target, samples + 1).where(~best.isnan(), old)
 
 
 def only_legal(q: Tensor, observation: Tensor, experience: Experience) -> Tensor:

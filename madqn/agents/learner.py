@@ -125,7 +125,8 @@ class Learner(ABC):
         if known:
             tensors |= {"pairs.visits": known.visits, "pairs.legal": known.legal}
             tensors |= {"pairs.sampled_q": known.sampled_q, "pairs.optimism": known.optimism}
-            tensors["pairs.quota"] = known.quota
+            tensors |= {"pairs.quota": known.quota, "pairs.noisiness": known.noisiness}
+            tensors["pairs.reluctance"] = known.reluctance
         return tensors
 
     def _completed(self, q: Tensor, states: Tensor) -> Tensor:
@@ -204,7 +205,13 @@ def _blank_experience(problem: Problem, settings: AgentSettings) -> Experience:
         legal = ~flags(*pairs) & torch.tensor(problem.legal)
         guided = pairs if settings.guided else (seeds, 0, problem.action_count)
         visitation = Visitation(
-            counts(*pairs), legal, reals(*guided), reals(seeds), counts(seeds) + 1
+            counts(*pairs),
+            legal,
+            sampled_q=reals(*guided),
+            optimism=reals(seeds),
+            quota=counts(seeds) + 1,
+            noisiness=reals(seeds, problem.action_count) + 1,
+            reluctance=reals(seeds, problem.action_count),
         )
     return Experience(actor, replay, timestep, visitation)
 

@@ -3,7 +3,7 @@
 Everything is measured in the problem's own rewards, so their scale and sign do not matter.
 """
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,62 +12,119 @@ from madqn.core import streams
 from madqn.core.counted import CountedMDP
 from madqn.core.formulas import bellman_target
 from madqn.models.counts import Counts
-from madqn.planning.model_solving import Solve, reward_size
-from madqn.planning.pooling import squared_errors
+from madqn.planning.model_solving import Solve, ordered_sum, reward_size
+from madqn.planning.pooling import Exit, solve_pooled, solve_with
+from madqn.planning.posterior import noisiness, posterior, repeating
 
-_SOLVE = Solve(tolerance=1e-2)
-_OPTIMISM = 3
-"""An unknown pair is taken to beat the best known state by this many of the largest reward."""
-_LEAST_URGENCY = 1 / 32
+_TOLERANCE = 1e-2
+_DRAW = 0.5
+"""Of a standard deviation. Full draws add up along a path, and chase noise."""
+_PRIZE = 12
+"""A new state is hoped to be worth this many episodes' rewards more than the best known one."""
+_PATIENCE = 100
+"""The prize grows by as much again with this many visits to the mean pair."""
+_SURPRISE = 0.25
+"""The chance that a noisy pair's next outcome is new, before its repeats tell against that."""
+_RETRY = 64
+"""A pair with n visits is tried again once the mean pair has this many times n squared."""
+_LIFETIMES = 10
+"""At gamma 1, plans look ahead over this many episodes' lengths, so that no loop is priceless."""
+
+
+class Plan(NamedTuple):
+    """What a seed explores by. `Visitation` has the fields' meanings."""
+
+    sampled_q: Tensor
+    optimism: Tensor
+    noisiness: Tensor
+    reluctance: Tensor
 
 
 def resample(counts: Counts, gamma: float, due: Tensor) -> None:
     """Give the seeds that are `due` the Q of another plausible model to explore by."""
+    counts.forget(due)
     actor, _, _, known = counts.experience
-    counted = counts.counted_mdp(seen_only=True)
-    old = known.sampled_q[:, counted.state_ids]
-    q, optimism, quota = sample_q(counted, old, gamma, streams.moment(actor.key, -1 - actor.step))
-    known.sampled_q[:, counted.state_ids] = q.where(due.view(-1, 1, 1), old)
-    known.optimism[due], known.quota[due] = optimism[due], quota[due]
+    model = counts.counted_mdp(seen_only=True)
+    last, tries = (table[:, model.state_ids] for table in (known.sampled_q, known.visits))
+    moment = streams.moment(actor.key, -1 - actor.step)
+    plan = sample_plan(model, counts.shape[1], tries, last.nan_to_num(), gamma, moment)
+    known.sampled_q[due] = 0
+    known.sampled_q[:, model.state_ids] = plan.sampled_q.where(due.view(-1, 1, 1), last)
+    known.optimism[due], known.quota[due] = plan.optimism[due], 1
+    known.noisiness[due], known.reluctance[due] = plan.noisiness[due], plan.reluctance[due]
 
 
-def sample_q(
-    model: CountedMDP, last: Tensor, gamma: float, moment: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The Q of one plausible model, solved from the `last` such Q; and the optimism and the quota.
+def sample_plan(
+    model: CountedMDP, states: int, tries: Tensor, last: Tensor, gamma: float, moment: Tensor
+) -> Plan:
+    """`states` is how many the problem has, and `tries` the visits since the world last changed.
+    Solving starts from the `last` plan's Q."""
+    steps, size = ordered_sum(model.visits), reward_size(model)
+    ends = ordered_sum(model.total(model.moments[:, 0] * (model.probabilities == 0)))
+    ending = (ends + 1) / (steps + 2)
+    discount = 1 - ending / _LIFETIMES if gamma == 1 else torch.full_like(steps, max(gamma, 1e-6))
+    q = Solve(_TOLERANCE).q_values(last[:, None], model, discount)[:, 0]
 
-    Each reward is moved by a normal draw with the standard error of its pair's target. Where pairs
-    always do the same thing that error is 0, and nothing is tried twice out of doubt.
+    best = q.where(model.visited, -torch.inf).amax((1, 2))
+    prize = _prize(model, states, horizon=1 / (1 - discount * (1 - ending)))
+    noisy = noisiness(model)
+    # An action that has always left the state as it was waits as if it were one step further off.
+    reluctance = (prize * (1 - discount))[:, None] * _idleness(model)
+    hope = _hope(model, tries, noisy, best, prize, reluctance)
+
+    # Actions that are alike under what is known may differ in where they could lead.
+    hopeful = solve_with(model, hope, last, discount, _TOLERANCE * size)
+    ahead = model.expect(model.best(hopeful[:, None]))[:, 0]
+    backup = bellman_target(model.rewards, 0.0, discount.view(-1, 1, 1), ahead)
+    belief = posterior(model, backup.where(model.visited, hopeful), gamma)
+    shift = _DRAW * belief.variance.sqrt() * _normal(model, moment)
+    q = solve_pooled(model, belief, hope, hopeful, discount, _TOLERANCE, shift)
+    return Plan(q.where(model.visited, 0), best + prize, noisy[:, 0], reluctance)
+
+
+def _prize(model: CountedMDP, states: int, horizon: Tensor) -> Tensor:
+    """[seeds]: by how much an outcome that is new may beat the best known state.
+
+    Its chance of being a discovery is the share of outcomes so far that were one: the largest
+    reward and, while some are unseen, each state.
     """
-    values = model.best(_SOLVE.q_values(last[:, None], model, gamma))[:, 0]
-    actions = torch.arange(model.actions, device=last.device)
+    steps, pairs = ordered_sum(model.visits), model.visited.sum((1, 2))
+    seen, outcomes = model.visited.any(2).sum(1), model.total(torch.ones_like(model.rows))
+    discovery = (1 + seen * (seen < states)).double() / (1 + outcomes.sum((1, 2)))
+    sizes, largest = model.rewards.abs(), reward_size(model)
+    typical = (ordered_sum(sizes) / pairs).maximum(ordered_sum(sizes * model.visits) / steps)
+    growth = 1 + steps / pairs / _PATIENCE
+    return _PRIZE * discovery * (largest + horizon * typical) * growth
+
+
+def _hope(
+    model: CountedMDP, tries: Tensor, noisy: Tensor, best: Tensor, prize: Tensor, reluctance: Tensor
+) -> Exit:
+    """Each pair leads to the prize with its chance of a new outcome, which is 1 if it is untried.
+
+    Bad luck can look certain, and the world can change out of sight. So every pair is also tried
+    again, ever more rarely, for a small prize that is not worth a long search.
+    """
+    mean_visits = ordered_sum(model.visits) / model.visited.sum((1, 2))
+    best, prize, size, mean_visits = (
+        part.view(-1, 1, 1) for part in (best, prize, reward_size(model), mean_visits)
+    )
+    chance = _SURPRISE * noisy.maximum(model.varied) * repeating(tries)
+    untried = (tries == 0) | ~model.visited
+    overdue = _RETRY * tries**2 < mean_visits
+    gain = (size + chance * prize).where(overdue, prize)
+    value = best + (prize - reluctance[:, None]).where(untried, gain)
+    return Exit(chance.masked_fill(untried | overdue, 1), value)
+
+
+def _idleness(model: CountedMDP) -> Tensor:
+    """[seeds, actions]: the share of states in which an action has never left the state."""
+    state = model.rows // model.actions % model.states
+    moves = model.total(((model.successors != state) | (model.probabilities == 0)).long()) > 0
+    return (model.visited & ~moves).sum(1).double() / (model.visited.sum(1) + 1)
+
+
+def _normal(model: CountedMDP, moment: Tensor) -> Tensor:
+    actions = torch.arange(model.actions, device=moment.device)
     drawn = streams.draw(moment.view(-1, 1, 1), model.state_ids[:, None] * model.actions + actions)
-    normal = torch.special.ndtri((drawn.double() + 0.5) / streams.RANGE)
-    rewards = model.rewards + normal * squared_errors(model, values, gamma).sqrt()
-
-    best = values.where(model.visited.any(-1), -torch.inf).amax(1)
-    optimism, quota = best + _OPTIMISM * reward_size(model), _quota(model, values, gamma)
-    known = model.visits >= quota.view(-1, 1, 1)
-    hopeful = replace(
-        model,
-        visits=model.visits * known,
-        probabilities=model.probabilities * known.flatten()[model.rows],
-    )
-    ahead = model.best(_SOLVE.q_values(last[:, None], hopeful, gamma, rewards, optimism))
-    q = bellman_target(rewards, 0.0, gamma, model.expect(ahead)[:, 0])
-    return q.where(model.visited, 0), optimism, quota
-
-
-def _quota(model: CountedMDP, values: Tensor, gamma: float) -> Tensor:
-    """The visits that make a pair known. It doubles whenever the mean visits have quadrupled.
-
-    Unlucky first samples can look certain, so every pair is tried again, ever more rarely. That
-    can wait where most pairs show noise, since the draws then lead back to them anyway.
-    """
-    repeated = model.visits > 1
-    quiet = repeated & (
-        model.scatter(values, gamma) <= 1e-12 * reward_size(model).view(-1, 1, 1) ** 2
-    )
-    urgency = (quiet.sum((1, 2)) / repeated.sum((1, 2)).clamp(min=1)).clamp(min=_LEAST_URGENCY)
-    mean = model.visits.sum((1, 2)) / model.visited.sum((1, 2))
-    return 2 ** ((urgency * mean / 2).log2() // 2).clamp(min=0).long()
+    return torch.special.ndtri((drawn.double() + 0.5) / streams.RANGE)

@@ -1,6 +1,7 @@
 """An MDP that was estimated by counting, and so knows its own noise."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor
 
@@ -23,15 +24,25 @@ class CountedMDP(MDP):
 
         `values` is [seeds, states].
         """
-        count, rewards, squares = self.moments.unbind(1)
+        count, rewards, _ = self.moments.unbind(1)
         member = self.rows // (self.states * self.actions)
         ahead = gamma * values[member, self.successors] * (self.probabilities > 0)
         means = rewards / count + ahead
         overall = self.total(count * means) / self.visits.clamp(min=1)
         between = count * (means - overall.flatten()[self.rows]) ** 2
+        return self.total(between + self._reward_scatter)
+
+    @cached_property
+    def varied(self) -> Tensor:
+        """[seeds, states, actions]: the pairs whose outcome was not always the same."""
+        return self.total(1 + (self._reward_scatter > 0).long()) > 1
+
+    @cached_property
+    def _reward_scatter(self) -> Tensor:
+        count, rewards, squares = self.moments.unbind(1)
         within = squares - rewards**2 / count
         # What is left of equal rewards after that subtraction is rounding.
-        return self.total(between + within * (within > 1e-10 * squares))
+        return within * (within > 1e-10 * squares)
 
     def total(self, entries: Tensor) -> Tensor:
         """Sum one value an entry into [seeds, states, actions]."""

@@ -66,7 +66,11 @@ class Visitation(NamedTuple):
     optimism: Numbers
     """[seeds]: the value of a pair that is not known."""
     quota: Numbers
-    """[seeds]: the visits after which it is."""
+    """[seeds]: the visits after which it is. With 0, `sampled_q` alone is followed."""
+    noisiness: Numbers
+    """[seeds, actions]: the share of its pairs that are noisy. Certain ones wear at once."""
+    reluctance: Numbers
+    """[seeds, actions]: what an action loses of the optimism, by so often doing nothing."""
 
 
 class Rules(NamedTuple):

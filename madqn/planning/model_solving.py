@@ -26,21 +26,13 @@ class Solve:
         acted_in = model.visited.any(-1, keepdim=True)
         return Targets(self.q_values(q, model, gamma), acted_in & model.legal)
 
-    def q_values(
-        self,
-        q: Tensor,
-        model: MDP,
-        gamma: float,
-        rewards: Tensor | None = None,
-        untried: Tensor | None = None,
-    ) -> Tensor:
-        """`rewards` [seeds, states, actions] and `untried` [seeds] replace the usual values."""
-        discount = planning_discount(model, gamma)
-        if untried is None:
-            pairs = model.visited.sum((1, 2)).clamp(min=1)
-            untried = ordered_sum(model.rewards) / (pairs - discount * ordered_sum(model.survival))
+    def q_values(self, q: Tensor, model: MDP, gamma: float | Tensor) -> Tensor:
+        """`gamma` may be [seeds] of discounts below 1."""
+        discount = gamma if isinstance(gamma, Tensor) else planning_discount(model, gamma)
+        pairs = model.visited.sum((1, 2)).clamp(min=1)
+        untried = ordered_sum(model.rewards) / (pairs - discount * ordered_sum(model.survival))
         untried = untried.view(-1, 1, 1)
-        rewards = (model.rewards if rewards is None else rewards).where(model.visited, untried)
+        rewards = model.rewards.where(model.visited, untried)
         start = q.where(model.visited[:, None], untried[:, None])
         tolerance = self.tolerance * reward_size(model)
         return solve_warm(model, rewards[:, None], discount, start, tolerance)

@@ -57,7 +57,8 @@ def _as_format_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
     if config["model"] == "auto" and {"model.keys", "model.trust"} & tensors.keys():
         config["model"] = "counts" if "model.keys" in tensors else "dynamics"
     if "pairs.quota" in tensors:
-        tensors["pairs.noisiness"] = torch.ones(tensors["pairs.visits"].shape[::2]).double()
+        blank = torch.zeros(tensors["pairs.visits"].shape[::2], dtype=torch.float64)
+        tensors |= {"pairs.noisiness": blank + 1, "pairs.reluctance": blank}
     for name in ("changed_at", "changes") if "model.keys" in tensors else ():
         tensors[f"model.{name}"] = torch.zeros_like(tensors["model.counted"])
     return header | {"config": config}, tensors

@@ -39,13 +39,15 @@ def act(state: NetworkState, setup: Setup, draws: Draws) -> Tensor:
     def by_network() -> Tensor:
         values = partial(online_outputs, state, setup, noise=draws.noise)
         q = state.coupling.preferences(observation, values)[:, 0]
-        return exploration.epsilon_greedy(q, situation, draws.explore)
+        return exploration.epsilon_greedy(q, situation, draws.explore)[:, None]
 
-    scores = exploration.posterior_sampling(situation) if setup.guided else by_network()
-    if setup.guided and state.online.embedding is None:
+    if setup.guided:
+        scores = exploration.posterior_sampling(experience.visitation, setup.seeds, observation)
         # A network that reads the parts of a state has an opinion where no plan reaches.
-        scores = scores.where(~scores.isnan().any(1, keepdim=True), by_network())
-    scores = scores[:, None]
+        if state.online.embedding is None:
+            scores = scores.where(~scores.isnan().any(2, keepdim=True), by_network())
+    else:
+        scores = by_network()
     if setup.masked:
         scores = exploration.only_legal(scores, observation, experience)
     return state.coupling.allocate(scores, draws.tie)

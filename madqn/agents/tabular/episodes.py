@@ -4,7 +4,7 @@ import numpy as np
 
 from madqn.agents.tabular.updates import Table, is_running, learn, move, store
 from madqn.core import streams
-from madqn.core.experience import Experience
+from madqn.core.experience import Experience, Visitation
 from madqn.core.formulas import bellman_target, explores, running_mean
 from madqn.core.jit import lean_kernel
 from madqn.core.simulator import Simulator, pick
@@ -52,8 +52,7 @@ def _act(table: Table, experience: Experience, seed: int, moment: int) -> None:
         if not visitation.legal[seed, state, action]:
             continue
         if table.guided:
-            known = visitation.visits[seed, state, action] >= visitation.quota[seed]
-            value = visitation.sampled_q[seed, state, action] if known else np.inf
+            value = _sampled_q(visitation, seed, state, action)
         else:
             value = 0.0 if exploring else table.q[seed, 0, state, action]
         if value >= best:
@@ -92,13 +91,17 @@ def _wear_sampled_q(table: Table, experience: Experience, seed: int) -> None:
     actor, _, timestep, visitation = experience
     next_state, best = timestep.next_observation[seed, 0], -np.inf
     for next_action in range(table.q.shape[3]):
-        pair = (seed, next_state, next_action)
-        if visitation.legal[pair]:
-            known = visitation.visits[pair] >= visitation.quota[seed]
-            best = max(best, visitation.sampled_q[pair] if known else visitation.optimism[seed])
+        if visitation.legal[seed, next_state, next_action]:
+            best = max(best, _sampled_q(visitation, seed, next_state, next_action))
     discount = 0.0 if timestep.terminated[seed, 0] else table.rules.gamma
     target = bellman_target(timestep.reward[seed, 0], 0.0, discount, best)
     pair = (seed, actor.observation[seed, 0], actor.action[seed, 0])
-    visitation.sampled_q[pair] = running_mean(
-        visitation.sampled_q[pair], target, visitation.visits[pair] + 1
-    )
+    samples = visitation.visits[pair] * visitation.noisiness[seed, pair[2]]
+    visitation.sampled_q[pair] = running_mean(visitation.sampled_q[pair], target, samples + 1)
+
+
+@lean_kernel
+def _sampled_q(known: Visitation, seed: int, state: int, action: int) -> float:
+    if known.visits[seed, state, action] >= known.quota[seed]:
+        return known.sampled_q[seed, state, action]
+    return known.optimism[seed] - known.reluctance[seed, action]
