@@ -19,8 +19,8 @@ from scipy.optimize import linprog
 
 import madqn
 from madqn.agents import posterior_sampling
-from madqn.planning import posterior
 from madqn.core.outcomes import Outcomes
+from madqn.planning import posterior
 
 TUNED = ["river-swim-6", "river-swim-25", "random-rich", "random-12", "three-state"]
 UNTUNED = [
