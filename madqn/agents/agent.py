@@ -135,8 +135,7 @@ class BatchAgent:
         if self.repeats and seed in self.repeats.tallies:
             return self.repeats.tallies[seed].describe()
         if self.assist:
-            model, numbered = self.settings.assist.model, self.learner.problem.state_count
-            return model if model != "auto" else "counts" if numbered else "dynamics"
+            return self.assist.describe(seed)
         return "none, as observations do not repeat" if self.repeats else "none"
 
     @property

@@ -2,15 +2,21 @@
 
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from madqn.agents import posterior_sampling
+from madqn.agents import optimism, posterior_sampling
+from madqn.agents.deep.learner import NetworkLearner
 from madqn.agents.learner import Learner
 from madqn.agents.plugins import Plugins, is_own, mb_update_of, one_for_each
+from madqn.core.errors import InputError
 from madqn.models import own
+from madqn.models.auto import WithParts
 from madqn.models.counts import Counts
-from madqn.models.model import Model
+from madqn.models.model import Estimate, Model
+from madqn.models.parts.coding import MOST_PARTS, may_have_parts
+from madqn.models.parts.model import PartsModel
 from madqn.models.vectors.model import Options, VectorModel
 from madqn.planning.checking import targets_of
 from madqn.planning.mbupdate import MBUpdate
@@ -19,7 +25,8 @@ from madqn.planning.mbupdate import MBUpdate
 class Assist:
     def __init__(self, learner: Learner, plugins: Plugins) -> None:
         self.learner, self._plugins = learner, plugins
-        self.model = self._make_model()
+        self._other, self._parts = self._make_model(), self._make_parts()
+        self.model: Model = WithParts(self._other, self._parts) if self._parts else self._other
 
     @cached_property
     def mb_update(self) -> MBUpdate:
@@ -32,11 +39,56 @@ class Assist:
         """Fail now, if the user's code is not as it should be."""
         _ = self.mb_update, self._own_models()
 
+    @property
+    def generalises(self) -> Tensor:
+        """[seeds]: whether the model of parts is believed, having predicted better than counts."""
+        return self._on_device(self._by_parts)
+
     def update(self, due: Tensor, supported_only: bool = False) -> float:
         """Assist the seeds that are `due`. Returns how far their targets were from their Q."""
-        learner = self.learner
+        learner, seeds, moves = self.learner, due.numpy(force=True), []
         seen_only = getattr(self.mb_update, "seen_states_only", False) and learner.problem.episodic
-        estimate = self.model.estimate(seen_only, supported_only)
+        if self._parts:
+            self._parts.validate(seeds)
+        if (others := seeds & ~self._by_parts).any():
+            moves.append(self._teach(self._other.estimate(seen_only, supported_only), others))
+        if self._parts and (seeds := seeds & self._by_parts).any():
+            for estimate, some in self._parts.estimates(seeds, seen_only, supported_only):
+                moves.append(self._teach(estimate, some))
+            learner.rely(self._on_device(seeds), torch.ones_like(due, dtype=torch.float64))
+        distance, pairs = np.reshape(moves, (-1, 2)).sum(0)
+        return float(distance / max(pairs, 1))
+
+    def resample(self, due: Tensor) -> None:
+        """Give the seeds that are `due` another Q to explore by."""
+        actor, _, _, known = self.learner.experience
+        if (others := due & ~self.generalises).any():
+            assert isinstance(self._other, Counts)
+            if self._parts:  # Counts have a plan for every state.
+                known.sampled_q[others] = known.sampled_q[others].nan_to_num()
+            posterior_sampling.resample(self._other, self.learner.settings.gamma, others)
+        if isinstance(self.model, WithParts):
+            steps, until = actor.step.numpy(force=True), self.model.followed_until
+            if (seeds := due.numpy(force=True) & self._by_parts & (steps >= until)).any():
+                until[seeds] = (steps + optimism.replan(self.model.parts, seeds))[seeds]
+
+    def describe(self, seed: int) -> str:
+        """Which model the seed at this position believes, and what that has found."""
+        name = self.learner.settings.assist.model
+        if not is_own("model", name):
+            name = "counts" if self.learner.problem.state_count else "dynamics"
+        if not (self._parts and self._parts.believed[seed]):
+            return name
+        gain = f"parts, which predict held-out steps {self._parts.verdict(seed).gain:.2g} nats"
+        return "\n  ".join([f"{gain} better than counts", *self._parts.structure(seed)])
+
+    @property
+    def _by_parts(self) -> np.ndarray:
+        return self._parts.believed if self._parts else np.zeros(self.learner.settings.seeds, bool)
+
+    def _teach(self, estimate: Estimate, seeds: np.ndarray) -> tuple[float, float]:
+        """Returns the distance of the targets from Q, summed, and their number."""
+        learner, due = self.learner, self._on_device(seeds)
         q, pricing = learner.values(estimate.states), learner.pricing.at(estimate.numbers)
         targets, mask, prices = targets_of(
             self.mb_update, q, estimate.mdp, pricing, learner.settings.gamma, due
@@ -44,17 +96,26 @@ class Assist:
         estimate.teach(learner, q, targets, mask, due)
         if prices is not None:
             learner.pricing.prices[due] = prices[due]
-        return float((targets - q).abs().sum() / mask.sum().clamp(min=1))
+        return float((targets - q).abs().sum()), float(mask.sum())
 
-    def resample(self, due: Tensor) -> None:
-        """Give the seeds that are `due` the Q of another plausible model to explore by."""
-        assert isinstance(self.model, Counts)
-        posterior_sampling.resample(self.model, self.learner.settings.gamma, due)
+    def _on_device(self, seeds: np.ndarray) -> Tensor:
+        return torch.tensor(seeds, device=self.learner.device)
 
-    @property
-    def generalises(self) -> Tensor:
-        """[seeds]: whether the model of parts is believed, having predicted better than counts."""
-        return torch.zeros_like(self.learner.experience.actor.step, dtype=torch.bool)
+    def _make_parts(self) -> PartsModel | None:
+        learner, name = self.learner, self.learner.settings.assist.model
+        if name not in ("auto", "parts") or not may_have_parts(learner.problem):
+            if name == "parts":
+                raise InputError(f"model=parts needs states of 2 to {MOST_PARTS} numbers.")
+            return None
+        network = learner if isinstance(learner, NetworkLearner) else None
+        return PartsModel(
+            learner.problem,
+            learner.experience,
+            learner.settings.gamma,
+            network.q_at if network and network.state.online.embedding is None else None,
+            learner.features,
+            forced=name == "parts",
+        )
 
     def _make_model(self) -> Model:
         learner, problem, settings = self.learner, self.learner.problem, self.learner.settings

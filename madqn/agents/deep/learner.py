@@ -101,7 +101,17 @@ class NetworkLearner(Learner):
                 online_outputs(state, self.setup, some, context).unflatten(1, (contexts, -1))
             )
         q = state.units.q(torch.cat(parts, 2).double())
+        if self.network.thermometer and state.fitted_q is not None:
+            # With no weights for each state, the network only comes near a plan's own values.
+            planned = state.fitted_q[:, :, observations]
+            return q.where(planned.isnan(), planned)
         return self._completed(q, observations) if self.problem.state_count else q
+
+    def q_at(self, observations: Tensor) -> Tensor:
+        """[seeds, batch, actions]: the network's, at each seed's own observations."""
+        return self.state.units.q(
+            online_outputs(self.state, self.setup, observations, observations)
+        )
 
     def q_here(self) -> Tensor:
         actor = self.experience.actor
@@ -139,17 +149,20 @@ class NetworkLearner(Learner):
             return
         if state.moments:
             replace_seeds(state.moments, self._stored_moments(), seeds)
-        if self.problem.state_count or isinstance(self.network, OwnNetwork):
-            fit_states(
-                state, self.setup, self.settings.fit, states, self.values(states), targets, mask
-            )
+        settings, counted = self.settings.fit, mask[:, 0].any(2)
+        if state.online.embedding is not None or isinstance(self.network, OwnNetwork):
+            fit_states(state, self.setup, settings, states, self.values(states), targets, mask)
+        elif self.problem.state_count:
+            order = counted.argsort(dim=1, descending=True, stable=True)[:, : counted.sum(1).max()]
+            own = (part[self.setup.seeds, order] for part in (targets[:, 0], counted))
+            fit_vectors(state, self.network, settings, self.features(states[order]), *own)
         else:
-            fit_vectors(
-                state, self.network, self.settings.fit, states, targets[:, 0], mask[:, 0].any(2)
-            )
+            fit_vectors(state, self.network, settings, states, targets[:, 0], counted)
         copy_online(state, seeds)
         replace_seeds(state.fitted_at, actor.step, seeds)
         if state.fitted_q is not None:
+            if self.network.thermometer:
+                state.fitted_q[seeds] = torch.nan
             fitted, old = targets.where(mask, torch.nan).float(), state.fitted_q[:, :, states]
             state.fitted_q[:, :, states] = fitted.where(seeds.view(-1, 1, 1, 1), old)
 

@@ -1,0 +1,1 @@
+"""A model of states that have parts, which finds how each part moves."""
