@@ -66,7 +66,7 @@ def _hopeful_q(
     if starts.any():  # The end of an episode is not the end of exploring.
         gains = (mdp.best(q) - mdp.best(_SOLVE.q_values(q, mdp, gamma)))[:, 0]
         ending = (1 - chance) * (1 - mdp.survival) * ordered_sum(gains * starts).view(-1, 1, 1)
-        q = _SOLVE.q_values(q, hopeful, gamma, hopeful.rewards + gamma * ending)
+        q = _SOLVE.q_values(q, replace(hopeful, rewards=hopeful.rewards + gamma * ending), gamma)
     return q[:, 0]
 
 
