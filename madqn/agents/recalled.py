@@ -33,7 +33,9 @@ class Recalled(nn.Module):
         latest = fingerprints(observations.to(self.dtype))[:, None]
         if trails is None:
             return nn.functional.pad(latest, (0, self.length - 1))
-        return trails.where(trails[:, :1] == latest, torch.cat([latest, trails[:, :-1]], 1))
+        is_latest = (trails == latest).long()
+        older = is_latest.cumsum(1) > is_latest
+        return trails.where(older, torch.cat([latest, trails[:, :-1]], 1))
 
     def _keys(self, trails: Tensor) -> Tensor:
         """One for each start of each trail."""

@@ -102,20 +102,14 @@ class Tally:
     def recalled(self) -> Recalled:
         """The Q of the last plan, at the contexts that it covers.
 
-        An observation that it covers only in longer contexts gets the mean of their rows.
+        An observation that it covers only in longer contexts gets the row of the most visited.
         """
         if self._recalled is None:
-            states = {own: at for own, at in self.states.items() if self._planned[at]}
-            contexts, rows = list(states), list(states.values())
-            q, visits = self._q[rows], self._planned[rows]
-            if orphans := [at for at, own in enumerate(contexts) if own[:1] not in states]:
-                firsts, parent = np.unique([contexts[at][0] for at in orphans], return_inverse=True)
-                shares = visits[orphans] / np.bincount(parent, visits[orphans])[parent]
-                means = np.zeros((len(firsts), q.shape[1]))
-                np.add.at(means, parent, shares[:, None] * q[orphans])
-                q, contexts = np.concatenate([q, means]), [*contexts, *zip(firsts.tolist())]
-            known = torch.from_numpy(padded(contexts, self.memory))
-            self._recalled = Recalled(known, torch.from_numpy(q), self._dtype)
+            rows = {own: at for own, at in self.states.items() if self._planned[at]}
+            for context, at in sorted(rows.items(), key=lambda row: -self._planned[row[1]]):
+                rows.setdefault(context[:1], at)
+            contexts, q = padded([*rows], self.memory), self._q[[*rows.values()]]
+            self._recalled = Recalled(torch.from_numpy(contexts), torch.from_numpy(q), self._dtype)
         return self._recalled
 
     def describe(self) -> str:

@@ -1,8 +1,8 @@
 """A little memory: an observation is split by those before it, where that predicts better.
 
-A trail is the fingerprints of an episode's latest observations, the present one first. One that
-repeats the last is left out, so that standing still forgets nothing. A context is the start of a
-trail, and the contexts that are kept make a suffix tree (McCallum, 1995).
+A trail is the fingerprints of an episode's latest distinct observations, the present one first. So
+standing still, or going to and fro, forgets nothing. A context is the start of a trail, and the
+contexts that are split make a suffix tree.
 """
 
 import numpy as np
@@ -21,7 +21,9 @@ _EVIDENCE = 10
 
 
 def advanced(trail: Trail, fingerprint: int, memory: int) -> Trail:
-    return trail if trail[:1] == (fingerprint,) else (fingerprint, *trail[:memory])
+    if trail[:1] == (fingerprint,):
+        return trail
+    return (fingerprint, *(other for other in trail if other != fingerprint))[: 1 + memory]
 
 
 def arrived(trail: Trail, fingerprint: int) -> Trail:
@@ -47,55 +49,62 @@ def padded(trails: list[Trail], memory: int) -> np.ndarray:
 
 
 def ambiguous_contexts(log: Transition, trails: list[Trail], memory: int) -> set[Trail]:
-    """The contexts whose steps are predicted better once one more observation is remembered."""
+    """The contexts whose steps are predicted better once one more observation is remembered.
+
+    An outcome is where a step led, and whether it paid more than that move usually does.
+    """
     pair = groups(log.observation, log.action)
-    outcome = _outcomes(log, pair)
-    past, changes = padded(trails, memory), _changes(pair, outcome)[pair]
-    # An outcome that changed just once may be the world that has changed, and so proves nothing.
-    if _splits(pair, outcome, past, changes > 1)[0] < _EVIDENCE:
-        return set()
-    kept = _splits(pair, outcome, past, changes > 0)[1]
+    move = groups(pair, log.next_observation * ~log.terminated)
+    mean = (np.bincount(move, log.reward) / np.bincount(move))[move]
+    outcome = groups(move, log.reward > mean + 1e-9 * np.abs(mean))
+    changes = _changes(pair, outcome)[pair]
     steps = np.flatnonzero(changes)
-    return {trails[steps[at]][: depth + 1] for depth, at in zip(*kept.nonzero(), strict=True)}
+    columns = pair[steps], move[steps], outcome[steps], padded([trails[t] for t in steps], memory)
+    # An outcome that changed just once may be the world that has changed, and so proves nothing.
+    if _splits(*(column[changes[steps] > 1] for column in columns))[0] < _EVIDENCE:
+        return set()
+    kept = _splits(*columns)[1].nonzero()
+    return {trails[steps[at]][: depth + 1] for depth, at in zip(*kept, strict=True)}
 
 
 def _splits(
-    pair: np.ndarray, outcome: np.ndarray, past: np.ndarray, among: np.ndarray
+    pair: np.ndarray, move: np.ndarray, outcome: np.ndarray, past: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The log Bayes factor for memory, and [depths, steps]: whether each step's context is split.
 
-    As in context-tree weighting, but the prior chance of a split is the one that fits best.
+    As in context-tree weighting, but the prior chance of a split is the one that fits best. Where
+    only rewards vary it is the least, since they often do so with noise or with time.
     """
-    pair, outcome, past = pair[among], outcome[among], past[among]
-    usual = np.bincount(outcome)[outcome] / np.bincount(pair)[pair]
+    usual = _sizes(outcome) / _sizes(pair)
     node, score, levels = groups(past[:, 0]), np.log(usual), []
-    cell, cell_outcome = pair, outcome
     for before in past.T[1:]:
-        varied = (np.bincount(cell_outcome)[cell_outcome] < np.bincount(cell)[cell]) & (before != 0)
+        varies, moves_vary = (
+            np.bincount(node, (_sizes(own) < _sizes(pair)) & (before != 0)) > 0
+            for own in (outcome, move)
+        )
         child = groups(node, before)
-        cell, cell_outcome = groups(child, pair), groups(child, outcome)
-        chance = (earlier(cell_outcome) + _CONCENTRATION * usual) / (earlier(cell) + _CONCENTRATION)
+        pair, move, outcome = (groups(child, own) for own in (pair, move, outcome))
+        chance = (earlier(outcome) + _CONCENTRATION * usual) / (earlier(pair) + _CONCENTRATION)
         finer = np.where(before != 0, np.log(chance), score)
-        levels.append((node, finer - score, np.bincount(node, varied) > 0))
+        levels.append((node, finer - score, varies, moves_vary))
         node, score = child, finer
 
-    def weighed(prior: float) -> tuple[float, np.ndarray]:
+    def weighed(chance: float) -> tuple[float, np.ndarray]:
         split, below = [], np.zeros(len(pair))
-        for node, gain, varied in reversed(levels):
+        for node, gain, varies, moves_vary in reversed(levels):
+            prior = np.where(moves_vary, chance, min(_PRIORS))
             odds = np.bincount(node, gain + below) + np.log(prior / (1 - prior))
-            factor = (np.logaddexp(odds, 0) + np.log(1 - prior)) * varied
-            below = (factor / np.bincount(node))[node]
-            split.append((varied & (odds > 0))[node])
+            factor = (np.logaddexp(odds, 0) + np.log(1 - prior)) * varies
+            below = factor[node] / _sizes(node)
+            split.append((varies & (odds > 0))[node])
         return float(below.sum()), np.logical_and.accumulate(split[::-1])
 
     return max(map(weighed, _PRIORS), key=lambda found: found[0])
 
 
-def _outcomes(log: Transition, pair: np.ndarray) -> np.ndarray:
-    """Each step's pair, where it led, and whether it paid more than that usually does."""
-    move = groups(pair, log.next_observation * ~log.terminated)
-    mean = (np.bincount(move, log.reward) / np.bincount(move))[move]
-    return groups(move, log.reward > mean + 1e-9 * np.abs(mean))
+def _sizes(group: np.ndarray) -> np.ndarray:
+    """For each row, that of its group."""
+    return np.bincount(group)[group]
 
 
 def _changes(pair: np.ndarray, outcome: np.ndarray) -> np.ndarray:
