@@ -35,7 +35,7 @@ def pretrain(agent: BatchAgent, data: Transition, offline: bool) -> None:
             agent, cautious, rounds=1 if agent.settings.assist.mb_update in SOLVERS else _ROUNDS
         )
     if cautious:
-        _demote_unsupported(learner)
+        _demote_unsupported(learner, agent.assist.generalises if agent.assist else None)
     if agent.assist and agent.samples_posterior:
         agent.assist.resample(learner.experience.actor.step > 0)
 
@@ -75,8 +75,9 @@ def _rehearse(learner: Learner, cautious: bool) -> None:
         known.legal.copy_(legal)
 
 
-def _demote_unsupported(learner: Learner) -> None:
-    """In Q itself, so that every way to act on it keeps to the data."""
+def _demote_unsupported(learner: Learner, spared: Tensor | None) -> None:
+    """In Q itself, so that every way to act on it keeps to the data. The seeds that are `spared`
+    have a model that judges support itself."""
     actor, replay, _, known = learner.experience
     if known:
         states = known.visits[0].any(1).nonzero()[:, 0]
@@ -84,6 +85,8 @@ def _demote_unsupported(learner: Learner) -> None:
     else:
         states = learner.features(replay.observation[:, : actor.step[0], 0])
         supported = _supported_at(learner, replay.observation)[:, None]
+    if spared is not None:
+        supported = supported | spared.view(-1, 1, 1, 1)
     q = learner.values(states)
     kept = q.where(supported, -torch.inf)
     if (q.where(~supported, -torch.inf).amax(3) < kept.amax(3)).all():
@@ -91,7 +94,10 @@ def _demote_unsupported(learner: Learner) -> None:
     lowest = q.where(supported, torch.inf).amin(3, keepdim=True)
     highest, least = kept.amax((2, 3), keepdim=True), lowest.amin(2, keepdim=True)
     margin = _MARGIN * (highest - least).maximum(0.01 * highest.abs()).clamp(min=1e-30)
-    learner.fit(states, q.where(supported, lowest - margin), torch.ones_like(supported))
+    mask = torch.ones_like(supported)
+    if spared is not None:
+        mask[spared] = False
+    learner.fit(states, q.where(supported, lowest - margin), mask)
 
 
 def _supported_at(learner: Learner, observations: Tensor) -> Tensor:

@@ -70,16 +70,16 @@ class Tally:
     def act(self, fingerprint: int, legal: np.ndarray) -> int:
         """Nothing is learned, so a new state only borrows the next number.
 
-        Where the state is hidden, much that the posterior hopes for cannot be reached. So the plan
-        itself is mostly followed, which brings out the mistakes that matter to it.
+        Where the state is hidden, much that the posterior hopes for cannot be reached. So what is
+        at hand is tried at once, and the plan is mostly followed, which brings out its mistakes.
         """
         context = self._context(arrived(self.trail, fingerprint))
         state = self._actor.observation[0, 0] = self.states.get(context, len(self.states))
-        follows = (
-            self.splits and self.agent.settings.guided and self._actor.step[0] // _SPELL % _SPELLS
-        )
-        if follows and self._known.visits[0, state, legal].all():
-            return self._planned_action(fingerprint, state, np.flatnonzero(legal))
+        if self.splits and self.agent.settings.guided:
+            if (untried := legal & (self._known.visits[0, state] == 0)).any():
+                return self._any_of(np.flatnonzero(untried))
+            if self._actor.step[0] // _SPELL % _SPELLS:
+                return self._planned_action(fingerprint, state, np.flatnonzero(legal))
         before, self._known.legal[0, state] = self._known.legal[0, state].copy(), legal
         self.agent.act()
         self._known.legal[0, state] = before
@@ -158,10 +158,12 @@ class Tally:
         """While the plan has no preference, any action that does something."""
         if np.ptp(q := self._q[state, legal]):
             return int(legal[q.argmax()])
-        idle, actor = self._idle.get(fingerprint, {}), self._actor
-        actions = [action for action in legal if idle.get(action) is None] or legal
-        drawn = streams.draw(streams.moment(int(actor.key[0]), int(actor.step[0])), streams.TIE)
-        return int(actions[streams.below(drawn, len(actions))])
+        idle = self._idle.get(fingerprint, {})
+        return self._any_of([action for action in legal if idle.get(action) is None] or legal)
+
+    def _any_of(self, actions: list[int] | np.ndarray) -> int:
+        moment = streams.moment(int(self._actor.key[0]), int(self._actor.step[0]))
+        return int(actions[streams.below(streams.draw(moment, streams.TIE), len(actions))])
 
     def _note(self, step: Transition) -> None:
         idle = self._idle.setdefault(step.observation, {})

@@ -32,7 +32,8 @@ class Reporter:
             row["coverage"] = int(known.visits[seed].count_nonzero()) / reachable_pairs
         counted = agent.repeats and agent.repeats.in_charge[seed]
         if agent.assist and agent.mb_updates[seed] and not counted:
-            row |= {name: float(own[seed]) for name, own in agent.assist.model.metrics().items()}
+            metrics = agent.assist.model.metrics().items()
+            row |= {name: float(own[seed]) for name, own in metrics if not own[seed].isnan()}
         actor.loss[seed] = actor.updates[seed] = 0
         self.step[seed], self.episode[seed] = step, episode
         self.returns[seed], self.rewards[seed] = returns, rewards

@@ -49,6 +49,8 @@ def _rules(config: Config, problem: Problem) -> Iterator[tuple[bool, Iterable[st
     yield config.model not in ("auto", "counts"), ["memory"], f"the model is {config.model}"
     yield bool(problem.outcomes) or not problem.episodic, ["memory"], "the state is not hidden"
     yield not (counted or own_network), ["fit_newton", "rescale"], "observations are vectors"
+    reads_parts = counted and not (config.embedding or own_network)
+    yield reads_parts, ["fit_newton", "rescale"], "the network reads the parts of a state"
     yield not counted, ["embedding"], "observations are vectors"
     yield coupling != "none", ["fit_newton"], "networks for arms are fitted by Adam"
     yield update not in ("sweeps", "prioritised"), ["k"], f"mb_update is {update}"
