@@ -16,6 +16,8 @@ _CONCENTRATION = 0.3
 """A context's outcomes have a Dirichlet prior of this weight about those of its observation."""
 _PRIORS = (0.01, 0.1, 0.3, 0.6, 0.9)
 """The chances that a context whose outcomes vary is ambiguous, rather than noisy."""
+_REWARD_PRIOR = 0.1
+"""The highest where only rewards vary, as they often do with noise or with time."""
 _EVIDENCE = 10
 """The log Bayes factor that it takes to use any memory at all."""
 
@@ -72,8 +74,7 @@ def _splits(
 ) -> tuple[float, np.ndarray]:
     """The log Bayes factor for memory, and [depths, steps]: whether each step's context is split.
 
-    As in context-tree weighting, but the prior chance of a split is the one that fits best. Where
-    only rewards vary it is the least, since they often do so with noise or with time.
+    As in context-tree weighting, but the prior chance of a split is the one that fits best.
     """
     usual = _sizes(outcome) / _sizes(pair)
     node, score, levels = groups(past[:, 0]), np.log(usual), []
@@ -92,7 +93,7 @@ def _splits(
     def weighed(chance: float) -> tuple[float, np.ndarray]:
         split, below = [], np.zeros(len(pair))
         for node, gain, varies, moves_vary in reversed(levels):
-            prior = np.where(moves_vary, chance, min(_PRIORS))
+            prior = np.where(moves_vary, chance, min(chance, _REWARD_PRIOR))
             odds = np.bincount(node, gain + below) + np.log(prior / (1 - prior))
             factor = (np.logaddexp(odds, 0) + np.log(1 - prior)) * varies
             below = factor[node] / _sizes(node)
