@@ -145,3 +145,14 @@ def test_forgetting_resumes_exactly(tmp_path):
     whole, resumed = go_on(agent, 50), go_on(madqn.Agent.load(tmp_path / "agent"), 50)
     assert whole.changes == 1
     torch.testing.assert_close(whole.saved(), resumed.saved(), rtol=0, atol=0)
+
+
+def test_a_gamble_is_retried_while_nothing_else_pays():
+    """It loses the first four times, and then always wins."""
+    gambles = []
+
+    def pay(env, action):
+        gambles.extend([action] * (action == 0))
+        return (action == 0) * (1 if len(gambles) > 4 else -1)
+
+    assert trained(Levers(pay), 100).act(0) == 0

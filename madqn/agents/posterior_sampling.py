@@ -70,7 +70,7 @@ def sample_plan(
     noisy = noisiness(model)
     # An action that has always left the state as it was waits as if it were one step further off.
     reluctance = (prize * (1 - discount))[:, None] * _idleness(model)
-    hope = _hope(model, tries, noisy, best, prize, reluctance)
+    hope = _hope(model, tries, _overdue(model, tries, q), noisy, best, prize, reluctance)
 
     # Actions that are alike under what is known may differ in where they could lead.
     hopeful = solve_with(model, hope, last, discount, _TOLERANCE * size)
@@ -97,21 +97,35 @@ def _prize(model: CountedMDP, states: int, horizon: Tensor) -> Tensor:
     return _PRIZE * discovery * (largest + horizon * typical) * growth
 
 
+def _overdue(model: CountedMDP, tries: Tensor, q: Tensor) -> Tensor:
+    """The pairs to try again, since bad luck can look certain and the world can change unseen.
+
+    That comes ever more rarely, unless it is free: all is tried, and nothing is being earned.
+    """
+    mean_visits = (ordered_sum(model.visits) / model.visited.sum((1, 2))).view(-1, 1, 1)
+    values, seen = model.best(q[:, None])[:, 0], model.visited.any(2)
+    largest = values.abs().where(seen, 0).amax(1)
+    untried = (seen[..., None] & model.legal & ~model.visited).flatten(1).any(1)
+    free = (largest <= 2 * _TOLERANCE * reward_size(model)) & ~untried
+    return (2 * tries).where(free.view(-1, 1, 1), _RETRY * tries**2) < mean_visits
+
+
 def _hope(
-    model: CountedMDP, tries: Tensor, noisy: Tensor, best: Tensor, prize: Tensor, reluctance: Tensor
+    model: CountedMDP,
+    tries: Tensor,
+    overdue: Tensor,
+    noisy: Tensor,
+    best: Tensor,
+    prize: Tensor,
+    reluctance: Tensor,
 ) -> Exit:
     """Each pair leads to the prize with its chance of a new outcome, which is 1 if it is untried.
 
-    Bad luck can look certain, and the world can change out of sight. So every pair is also tried
-    again, ever more rarely, for a small prize that is not worth a long search.
+    An overdue one has a small prize for certain, which is not worth a long search.
     """
-    mean_visits = ordered_sum(model.visits) / model.visited.sum((1, 2))
-    best, prize, size, mean_visits = (
-        part.view(-1, 1, 1) for part in (best, prize, reward_size(model), mean_visits)
-    )
+    best, prize, size = (part.view(-1, 1, 1) for part in (best, prize, reward_size(model)))
     chance = _SURPRISE * noisy.maximum(model.varied) * repeating(tries)
     untried = (tries == 0) | ~model.visited
-    overdue = _RETRY * tries**2 < mean_visits
     gain = (size + chance * prize).where(overdue, prize)
     value = best + (prize - reluctance[:, None]).where(untried, gain)
     return Exit(chance.masked_fill(untried | overdue, 1), value)
