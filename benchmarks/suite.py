@@ -22,7 +22,14 @@ import madqn
 BASELINE = "dqn"
 METHODS = {
     "default": {},
-    "dqn": {"algo": "dqn"},
+    # The best of tune_suite.py.
+    "dqn": {
+        "algo": "dqn",
+        "epsilon_end": 0.4,
+        "prioritised": True,
+        "dueling": True,
+        "double": True,
+    },
     "counts": {"model": "counts"},
     "epsilon": {"exploration": "epsilon"},
     "maql": {"algo": "maql"},
@@ -65,7 +72,10 @@ def batches(seeds, most):
 
 
 def table(results, problems, methods, seeds):
-    """Markdown. In a ratio, a seed that never arrived counts as the problem's whole budget."""
+    """Markdown. In a ratio, a seed that never arrived counts as the problem's whole budget.
+
+    One of the baseline's counts only as the steps that it took, so a short run flatters no rival.
+    """
     rows, pairs, behind = [], defaultdict(list), defaultdict(list)
     for problem in problems:
         task, cells, steps, medians = TASKS[problem], [], {}, {}
@@ -74,10 +84,8 @@ def table(results, problems, methods, seeds):
                 cells.append("")
                 continue
             arrivals = np.array([arrival(curve, task) for curve in own])
-            steps[method], medians[method] = (
-                arrivals.clip(max=task.budget),
-                median_interval(arrivals),
-            )
+            most = [curve[-1][0] for curve in own] if method == BASELINE else task.budget
+            steps[method], medians[method] = arrivals.clip(max=most), median_interval(arrivals)
             cells.append(_cell(medians[method], arrivals, own))
         for method in steps.keys() - {BASELINE} if BASELINE in steps else ():
             pairs[method].append((steps[method], steps[BASELINE]))

@@ -87,9 +87,9 @@ def test_curves_widen_their_gaps_and_stop_on_arrival():
 
 
 def test_the_table_censors_and_takes_the_middle_ratios(monkeypatch):
-    """The ratios are 0.01, 0.1, 0.5 (against the budget) and 4."""
+    """The ratios are 0.01, 0.1, 0.5 (against the steps that dqn took) and 4."""
     steps = {"a": (1, 100), "b": (10, 100), "c": (500, None), "d": (400, 100)}
-    monkeypatch.setattr(suite, "TASKS", dict.fromkeys(steps, Task(None, budget=1_000)))
+    monkeypatch.setattr(suite, "TASKS", dict.fromkeys(steps, Task(None, budget=8_000)))
     results = {
         (problem, method): {seed: [[step or 1_000, float(bool(step))]] for seed in range(3)}
         for problem, pair in steps.items()
