@@ -43,11 +43,6 @@ ABLATIONS = {
     ),
     "no sharing": patch.object(posterior, "_STRONGEST_PRIOR", 1e-9),
 }
-SAMPLES = {  # The most steps, the steps between measurements, and the problem's options.
-    "windy": (1_200, 50, {}),
-    "FrozenLake8x8-v1": (16_000, 500, {}),
-    "deepsea": (2_000, 200, {"size": 20}),
-}
 
 
 def from_peer(**arguments):
@@ -92,9 +87,8 @@ def ablation():
                 tables = tables_of(problem)
                 best = STEPS * optimal_gain(tables["P"], tables["R"])
                 cells[problem] = mean_and_interval(best - earned(**tables), 0)
-            for env, (steps, every, options) in SAMPLES.items():
-                run = train(env, algo="maql", steps=steps, eval_every=every, env_kwargs=options)
-                cells[env] = float(np.median(first_steps(run, "score", 0.95)))
+            run = train("windy", algo="maql", steps=1_200, eval_every=50)
+            cells["windy"] = float(np.median(first_steps(run, "score", 0.95)))
         print(f"{name:14}", cells, flush=True)
 
 
