@@ -111,7 +111,8 @@ def test_rewards_that_swap_are_forgotten():
 
     run = trained(Levers(pay), 800)
     assert run.act(0) == 2
-    assert counts_of(run).counted_mdp(False).rewards[0, 0, 2] == pytest.approx(0.8, abs=0.1)
+    worse, _, better = counts_of(run).counted_mdp(False).rewards[0, 0]
+    assert worse < 0.4 and better == pytest.approx(0.8, abs=0.1)
 
 
 def test_a_small_drift_is_no_change():
