@@ -61,11 +61,9 @@ class Assist:
 
     def resample(self, due: Tensor) -> None:
         """Give the seeds that are `due` another Q to explore by."""
-        actor, _, _, known = self.learner.experience
+        actor = self.learner.experience.actor
         if (others := due & ~self.generalises).any():
             assert isinstance(self._other, Counts)
-            if self._parts:  # Counts have a plan for every state.
-                known.sampled_q[others] = known.sampled_q[others].nan_to_num()
             posterior_sampling.resample(self._other, self.learner.settings.gamma, others)
         if isinstance(self.model, WithParts):
             steps, until = actor.step.numpy(force=True), self.model.followed_until
