@@ -83,7 +83,7 @@ def _selected(
     while chosen:
         weights, evidence = _tested(design[chosen], design[-1])
         if evidence.min() > cost:
-            pairs = zip(chosen, weights, strict=True)
+            pairs = sorted(zip(chosen, weights, strict=True))
             return [Slope(*candidates[at], weight) for at, weight in pairs], cost
         del chosen[evidence.argmin()]
     return [], cost
