@@ -18,6 +18,7 @@ _LEARNING = {"q_error", "q_bias", "loss", "train_return", "train_reward"}
 _TAGS = {name: f"{'learning' if name in _LEARNING else 'greedy'}/{name}" for name in TITLES} | {
     "coverage": "model/coverage",
     "trust": "model/trust",
+    "parts_gain": "model/parts_gain",
     "mb_updates": "model/mb_updates",
 }
 

@@ -25,6 +25,7 @@ TITLES = {
     "loss": "TD loss",
     "coverage": "Model coverage",
     "trust": "Trust in the model",
+    "parts_gain": "Gain of parts over counts (nats a step)",
 }
 
 

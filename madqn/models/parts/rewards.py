@@ -9,7 +9,7 @@ from madqn.models.parts.columns import Sum, evaluated
 from madqn.models.parts.trees import Feature, Leaf, Tree, grow
 
 NO_KINK = -(2**62)
-_KINKS = 12
+_KINKS = 24
 _MOST_CANDIDATES = 400
 _MOST_SLOPES = 100
 _EXACT = 1e-12
