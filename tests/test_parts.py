@@ -253,6 +253,7 @@ def test_taxi_in_parts_is_explored_through_its_penalties():
 
 
 @pytest.mark.slow
-def test_a_year_of_records_is_enough_with_no_further_steps():
-    records = madqn.train("lost-sales", algo="q", epsilon=1, steps=730)
-    assert madqn.train("lost-sales", data=records, steps=0).evaluate()["score"][0] > 0.8
+def test_two_years_of_records_are_enough_with_no_further_steps():
+    records = (madqn.train("lost-sales", algo="q", epsilon=1, steps=730, seed=s) for s in range(3))
+    runs = (madqn.train("lost-sales", data=own, steps=0) for own in records)
+    assert np.median([run.evaluate()["score"] for run in runs]) > 0.9

@@ -89,8 +89,13 @@ def _scaled_back(head: Layer, value_size: Tensor, gap_size: Tensor, dueling: boo
 
 
 def _matched(head: Layer, outputs: Tensor, goals: Tensor, counted: Tensor) -> Layer:
-    """The head, scaled so that its `outputs` agree best with `goals`."""
+    """The head, scaled by regressing `goals` on its `outputs`.
+
+    An output that has not been learned shrinks. Scaled up, its errors would kill hidden units.
+    """
     centre = masked_mean(outputs, counted) * (torch.arange(goals.shape[2]) == 0).to(goals)
-    sizes = (masked_mean(part.abs(), counted) for part in (goals, outputs - centre))
-    factor = torch.div(*sizes).nan_to_num(1, 1).clamp(min=1e-3)
+    products = (
+        masked_mean(part * (outputs - centre), counted) for part in (goals, outputs - centre)
+    )
+    factor = torch.div(*products).nan_to_num(1, 1, 1)
     return Layer(head.weight * factor.mT, (head.bias - centre) * factor)

@@ -117,4 +117,7 @@ def _levelled(mdp: PartsMDP, values: np.ndarray, gamma: float) -> np.ndarray:
     q = np.where(mdp.legal[: mdp.planned], mdp.rewards + gamma * ahead, -np.inf)
     going_on = gamma * np.take_along_axis(survival, q.argmax(1, keepdims=True), 1).mean()
     error = (q.max(1) - values[: mdp.planned]).mean()
-    return values + error / max(1 - going_on, 1 / len(mdp.data.rewards))
+    least = 1 / len(mdp.data.rewards)
+    # A network can be wrong by any amount, but no value is beyond what the rewards add up to.
+    extremes = np.array([mdp.rewards.min(initial=0), mdp.rewards.max(initial=0)])
+    return (values + error / max(1 - going_on, least)).clip(*extremes / max(1 - gamma, least))
