@@ -37,6 +37,7 @@ ABLATIONS = {
     "no prize": patch.object(posterior_sampling, "_PRIZE", 0.1),
     "no surprises": patch.object(posterior_sampling, "_SURPRISE", 0),
     "no draws": patch.object(posterior_sampling, "_DRAW", 0),
+    "no benefit of doubt": patch.object(posterior_sampling, "_SETTLED", 10**9),
     "no retries": patch.object(posterior_sampling, "_RETRY", 10**9),
     "no reluctance": patch.object(
         posterior_sampling, "_idleness", lambda model: 0 * model.visits[:, 0]

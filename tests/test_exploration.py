@@ -157,3 +157,12 @@ def test_a_gamble_is_retried_while_nothing_else_pays():
         return (action == 0) * (1 if len(gambles) > 4 else -1)
 
     assert trained(Levers(pay), 100).act(0) == 0
+
+
+def test_early_bad_luck_does_not_fix_the_choice_between_two_coins():
+    P, R = np.zeros((2, 3, 2, 3))
+    P[0], P[1:, :, 1], R[0, :, 1] = [[0, 0.42, 0.58], [0, 0.46, 0.54]], 1, 1
+    coins = madqn.MDP.from_arrays(P, R, terminal=np.arange(3) > 0)
+    run = madqn.train(coins, algo="maql", steps=20_000, seeds=20, eval_every=20_000)
+    assert run.trainer.learner.experience.visitation.visits[:, 0, 0].median() > 500
+    assert min(run.evaluate()["score"]) == pytest.approx(1)

@@ -60,7 +60,7 @@ def test_a_mission_of_a_known_few_is_learned_from(tmp_path):
 
 
 class TMaze(gymnasium.Env):
-    """The first cell shows which way pays 1 at the junction, where the other pays 0.1. Action 0
+    """The first cell shows which way pays 1 at the junction, where the other costs 1. Action 0
     moves on, and 1 and 2 turn. Cells show 0 and 1 (the cue), 2 (the corridor) and 3."""
 
     action_space = spaces.Discrete(3)
@@ -76,7 +76,7 @@ class TMaze(gymnasium.Env):
 
     def step(self, action):
         assert not self.masked or self.info()["action_mask"][action]
-        reward = 0.0 if self.place < 3 or not action else 1.0 if action == 1 + self.cue else 0.1
+        reward = 0.0 if self.place < 3 or not action else 1.0 if action == 1 + self.cue else -1.0
         self.place = min(self.place + (action == 0), 3)
         cell = [self.cue, 2, 2, 3][self.place]
         return self.shown(cell), reward, bool(reward), False, self.info()

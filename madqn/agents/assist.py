@@ -51,6 +51,9 @@ class Assist:
         if self._parts:
             self._parts.validate(seeds)
         if (others := seeds & ~self._by_parts).any():
+            if self._forgets_at_updates:
+                assert isinstance(self._other, Counts)
+                self._other.forget(self._on_device(others))
             moves.append(self._teach(self._other.estimate(seen_only, supported_only), others))
         if self._parts and (seeds := seeds & self._by_parts).any():
             for estimate, some in self._parts.estimates(seeds, seen_only, supported_only):
@@ -79,6 +82,13 @@ class Assist:
             return name
         gain = f"parts, which predict held-out steps {self._parts.verdict(seed).gain:.2g} nats"
         return "\n  ".join([f"{gain} better than counts", *self._parts.structure(seed)])
+
+    @property
+    def _forgets_at_updates(self) -> bool:
+        """Counts that guide exploration forget as they are sampled, which is more often."""
+        problem, settings = self.learner.problem, self.learner.settings
+        counted = problem.episodic and type(self._other) is Counts
+        return counted and settings.schedule.default_schedule and not settings.guided
 
     @property
     def _by_parts(self) -> np.ndarray:

@@ -19,6 +19,8 @@ from madqn.planning.posterior import noisiness, posterior, repeating
 _TOLERANCE = 1e-2
 _DRAW = 0.5
 """Of a standard deviation. Full draws add up along a path, and chase noise."""
+_SETTLED = 1_000
+"""The visits to the mean pair by which neglected pairs get all the benefit of the doubt."""
 _PRIZE = 12
 """A new state is hoped to be worth this many episodes' rewards more than the best known one."""
 _PATIENCE = 100
@@ -77,9 +79,16 @@ def sample_plan(
     ahead = model.expect(model.best(hopeful[:, None]))[:, 0]
     backup = bellman_target(model.rewards, 0.0, discount.view(-1, 1, 1), ahead)
     belief = posterior(model, backup.where(model.visited, hopeful), gamma)
-    shift = _DRAW * belief.variance.sqrt() * _normal(model, moment)
+    shift = belief.variance.sqrt() * (_DRAW * _normal(model, moment) + _neglect(model))
     q = solve_pooled(model, belief, hope, hopeful, discount, _TOLERANCE, shift)
     return Plan(q.where(model.visited, 0), best + prize, noisy[:, 0], reluctance)
+
+
+def _neglect(model: CountedMDP) -> Tensor:
+    """In standard deviations, as in the MOSS index. Draws are too few to undo early bad luck."""
+    mean_visits = (ordered_sum(model.visits) / model.visited.sum((1, 2))).view(-1, 1, 1)
+    behind = (mean_visits / model.visits.clamp(min=1)).clamp(min=1)
+    return (mean_visits / _SETTLED).clamp(max=1) * (2 * behind.log()).sqrt()
 
 
 def _prize(model: CountedMDP, states: int, horizon: Tensor) -> Tensor:

@@ -153,9 +153,9 @@ class NetworkLearner(Learner):
         if state.online.embedding is not None or isinstance(self.network, OwnNetwork):
             fit_states(state, self.setup, settings, states, self.values(states), targets, mask)
         elif self.problem.state_count:
-            order = counted.argsort(dim=1, descending=True, stable=True)[:, : counted.sum(1).max()]
-            own = (part[self.setup.seeds, order] for part in (targets[:, 0], counted))
-            fit_vectors(state, self.network, settings, self.features(states[order]), *own)
+            # A plan that covers every state leaves the network nothing to answer.
+            needed = (counted.sum(1) < self.problem.state_count) | (state.fitted_q is None)
+            self._fit_numbered(states, targets[:, 0], counted & needed[:, None])
         else:
             fit_vectors(state, self.network, settings, states, targets[:, 0], counted)
         copy_online(state, seeds)
@@ -207,6 +207,13 @@ class NetworkLearner(Learner):
         if state.priorities:
             state.priorities.blocks.flatten(1)[:, :count] = state.priorities.highest
             state.priorities.totals.copy_(state.priorities.blocks.sum(2))
+
+    def _fit_numbered(self, states: Tensor, targets: Tensor, counted: Tensor) -> None:
+        if counted.any():
+            order = counted.argsort(dim=1, descending=True, stable=True)[:, : counted.sum(1).max()]
+            own = (part[self.setup.seeds, order] for part in (targets, counted))
+            features = self.features(states[order])
+            fit_vectors(self.state, self.network, self.settings.fit, features, *own)
 
     def _stored_moments(self) -> Moments:
         counts = self.experience.actor.step.clamp(max=self.experience.capacity)

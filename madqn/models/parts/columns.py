@@ -6,6 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
+from madqn.models.repeats import multipliers
+
 Sum = tuple[tuple[int, int], ...]
 """Columns, each with its factor."""
 
@@ -72,11 +74,6 @@ def packed(sums: list[Sum]) -> np.ndarray:
     return np.array(padded, np.int64).reshape(len(sums), MOST_TERMS, 2)
 
 
-def multipliers(count: int) -> np.ndarray:
-    """A row's product with these, which wraps round, is a 64-bit hash of it."""
-    return np.random.SeedSequence(0).generate_state(count, np.uint64).view(np.int64) | 1
-
-
 def numbered(rows: np.ndarray) -> np.ndarray:
-    """Numbers from 0 up, equal for equal rows."""
-    return np.unique(rows @ multipliers(rows.shape[1]), return_inverse=True)[1]
+    """Numbers from 0 up, equal for equal rows, by a 64-bit hash of each."""
+    return np.unique(rows @ multipliers(rows.shape[1]).numpy(), return_inverse=True)[1]

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from madqn.core import streams
 from madqn.core.jit import kernel, lean_kernel
-from madqn.models.parts.columns import multipliers
 from madqn.models.parts.forest import NOW, Forest, copy, listed, reward_of, sampled, stratify
+from madqn.models.repeats import multipliers
 
 
 class Reach(NamedTuple):
@@ -49,7 +49,9 @@ def reach(
     nominal = np.prod(forest.highs[:-1] - forest.lows[:-1] + 1.0)
     room = int(min(len(seen) + pairs * most_outcomes, nominal))
     states, keys = np.empty((room, parts), np.int32), np.empty(room, np.int64)
-    index = _Index(states, keys, np.zeros(2 * room, np.int32), multipliers(parts), np.zeros(1, int))
+    index = _Index(
+        states, keys, np.zeros(2 * room, np.int32), multipliers(parts).numpy(), np.zeros(1, int)
+    )
     successors, chances = np.empty(pairs * most_outcomes, np.int32), np.empty(pairs * most_outcomes)
     offsets, rewards = np.zeros(pairs + 1, np.int32), np.zeros((most_states, len(actions)))
 
