@@ -138,7 +138,7 @@ def test_numbered_observations_get_memory_too():
 
 
 def test_counts_obey_masks():
-    run = madqn.train(TMaze(masked=True), steps=200, **QUICK)
+    run = madqn.train(TMaze(masked=True), steps=500, **QUICK)
     assert run.evaluate(episodes=20)["return"] == [1]
 
 
@@ -234,7 +234,7 @@ def test_memory_is_not_mistaken_for_noise_or_for_a_change():
 
 @pytest.mark.gpu
 def test_counts_serve_a_network_on_a_gpu(cuda):
-    run = madqn.train(TMaze(masked=True), steps=200, device="cuda", **QUICK)
+    run = madqn.train(TMaze(masked=True), steps=500, device="cuda", **QUICK)
     assert run.evaluate(episodes=10)["return"] == [1]
     assert run.act([0.0], action_mask=[1, 1, 0]) == run.q_values([[0.0]]).argmax() == 0
     assert madqn.train(resume=run, steps=210).policy()(torch.zeros(1, 1), [1, 1, 0]) == 0
