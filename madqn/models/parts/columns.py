@@ -11,7 +11,6 @@ from madqn.models.repeats import multipliers
 Sum = tuple[tuple[int, int], ...]
 """Columns, each with its factor."""
 
-MOST_TERMS = 4
 _MOST_COMPARED = 6
 
 
@@ -57,11 +56,18 @@ class Columns:
         return sums + [((after, 1), (before, -1)) for before, after in changes]
 
     def comparisons(self, outcomes: int) -> list[Sum]:
-        """Differences between parts, where those are few."""
+        """The total of the parts of each range, which may share a capacity; and differences
+        between parts, where those are few."""
+        alike = numbered(np.column_stack([self.lows, self.highs]))
+        sums: list[Sum] = [
+            tuple((part, 1) for part in np.flatnonzero(alike == kind).tolist())
+            for kind in np.flatnonzero(np.bincount(alike) > 1)
+        ]
         if self.parts > _MOST_COMPARED:
-            return []
+            return sums
         groups = range(self.parts), self.outcomes[: min(outcomes, self.parts)]
-        return [((one, 1), (other, -1)) for own in groups for one, other in combinations(own, 2)]
+        pairs = (pair for own in groups for pair in combinations(own, 2))
+        return sums + [((one, 1), (other, -1)) for one, other in pairs]
 
 
 def evaluated(terms: Sum, rows: np.ndarray) -> np.ndarray:
@@ -70,8 +76,9 @@ def evaluated(terms: Sum, rows: np.ndarray) -> np.ndarray:
 
 def packed(sums: list[Sum]) -> np.ndarray:
     """[sums, terms, 2], for kernels. Unused terms have the factor 0."""
-    padded = [[*terms, *[(0, 0)] * (MOST_TERMS - len(terms))] for terms in sums]
-    return np.array(padded, np.int64).reshape(len(sums), MOST_TERMS, 2)
+    width = max([1, *map(len, sums)])
+    padded = [[*terms, *[(0, 0)] * (width - len(terms))] for terms in sums]
+    return np.array(padded, np.int64).reshape(len(sums), width, 2)
 
 
 def numbered(rows: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from madqn.models.parts.columns import Sum, evaluated
-from madqn.models.parts.trees import Feature, Leaf, Tree, grow
+from madqn.models.parts.trees import Feature, Tree, grow
 
 NO_KINK = -(2**62)
 _KINKS = 24
@@ -37,20 +37,25 @@ def fit_rewards(
     linear: list[Feature],
     features: list[Feature],
     certain: bool,
-) -> RewardLaw:
-    """With slopes along the `linear` features or with none, whichever is the shorter to tell."""
+) -> tuple[float, RewardLaw]:
+    """With slopes along the `linear` features or with none, whichever is the shorter to tell; and
+    that length in nats."""
     slopes, cost = _selected(rows, rewards, linear)
     floor, laws = _EXACT * rewards.var() + 1e-300, []
     for own in [slopes, []] if slopes else [[]]:
         rest = rewards - sum(s.weight * evaluated(s.terms, rows).clip(s.kink) for s in own)
-        if rest.var() <= floor:
-            return RewardLaw(own, Leaf(np.arange(len(rest))), rest)
-        grown = grow(features, rest, certain)
+        exact = rest.var() <= floor
+        grown = grow([] if exact else features, rest, certain)
         squares = sum(rest[leaf.samples].var() * len(leaf.samples) for leaf in grown.tree.leaves)
-        length = len(rows) / 2 * math.log(squares / len(rows) + floor) + grown.cost
-        length += len(own) * cost + len(grown.tree.leaves) * math.log(len(rows)) / 2
+        noise = squares / len(rows) + floor
+        # A number takes the longer to tell, the further it lies above the noise.
+        leaf, slope = (math.log((part.var() + floor) / noise) / 2 for part in (rest, rewards))
+        length = len(rows) / 2 * math.log(noise) + grown.cost + len(own) * (cost + slope)
+        length += len(grown.tree.leaves) * (math.log(len(rows)) / 2 + leaf)
         laws.append((length, RewardLaw(own, grown.tree, rest)))
-    return min(laws, key=lambda law: law[0])[1]
+        if exact:
+            break
+    return min(laws, key=lambda law: law[0])
 
 
 def _selected(

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from madqn.models.parts.columns import MOST_TERMS, Columns, Sum, evaluated, numbered
+from madqn.models.parts.columns import Columns, Sum, evaluated, numbered
 from madqn.models.parts.rewards import RewardLaw, fit_rewards
 from madqn.models.parts.trees import Feature, Tree, evidence, grow
 
 _REPEATS_FOR_CERTAINTY = 10
 _COST_OF_A_CHANGE = 10.0
 """Nats. A split on time forgets the past, and time is a proxy for all that the policy did."""
+_MOST_TERMS = 3
 _SIGNIFICANT = 3
 _MOST_CLASSES = 128
 
@@ -53,9 +54,15 @@ def find_structure(columns: Columns, rows: np.ndarray, rewards: np.ndarray) -> S
         ((column, 1), *((term, -factor) for term, factor in law.anchor))
         for column, law in zip(columns.outcomes, laws, strict=True)
     ]
-    certain = _is_certain(numbered(timeless), rewards)
-    linear, every = features(len(laws), derived, True), features(len(laws), derived, certain)
-    return Structure(columns, laws, fit_rewards(rows, rewards, linear, every, certain))
+    # Outcomes are noisy proxies for their causes. A reward that needs none is also told without.
+    views = [(len(laws), derived, _is_certain(numbered(timeless), rewards))]
+    if _is_certain(numbered(rows[:, : columns.time]), rewards):
+        views.insert(0, (0, [law.anchor for law in laws], True))
+    fits = [
+        fit_rewards(rows, rewards, features(known, sums, True), features(known, sums, sure), sure)
+        for known, sums, sure in views
+    ]
+    return Structure(columns, laws, min(fits, key=lambda fit: fit[0])[1])
 
 
 def _law(
@@ -75,9 +82,9 @@ def _anchors(inputs: np.ndarray, outcome: np.ndarray, part: int, columns: Column
     if part == columns.parts or columns.highs[part] - columns.lows[part] < 2:
         return [()]
     own, others = ((part, 1),), [column for column in range(columns.time) if column != part]
-    with_own = own + _regression(inputs, others, outcome - inputs[:, part], MOST_TERMS - 2)
+    with_own = own + _regression(inputs, others, outcome - inputs[:, part], _MOST_TERMS - 1)
     return list(
-        dict.fromkeys([own, (), with_own, _regression(inputs, others, outcome, MOST_TERMS - 1)])
+        dict.fromkeys([own, (), with_own, _regression(inputs, others, outcome, _MOST_TERMS)])
     )
 
 

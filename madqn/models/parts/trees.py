@@ -11,10 +11,15 @@ from madqn.models.parts.columns import Sum, evaluated
 
 _MOST_BINS = 256
 _MOST_DEPTH = 24
+_FEW = 4
 _PATIENCE = 2
 """Splits that do not pay, in a row, before growing stops. One may open the way to a better."""
 _CONCENTRATION = 0.25
 """Of a leaf's Dirichlet prior, for each outcome."""
+
+
+Sums = tuple[float, float]
+"""Of some values, and of their squares."""
 
 
 class Feature(NamedTuple):
@@ -36,7 +41,7 @@ class Feature(NamedTuple):
         distinct = np.unique(values)
         tops = distinct[:: -math.ceil(len(distinct) / _MOST_BINS)][::-1]
         bins = tops.searchsorted(values).astype(np.uint8)
-        return cls(terms, bins, tops, len(tops) == len(distinct), cost + len(terms) - 1)
+        return cls(terms, bins, tops, len(tops) == len(distinct), cost + (len(terms) > 1))
 
 
 @dataclass(frozen=True)
@@ -128,9 +133,19 @@ def _evidence(counts: np.ndarray, classes: int, gammas: np.ndarray) -> float:
 
 
 @lean_kernel
-def _contrast(one: np.ndarray, size: int, other: np.ndarray, other_size: int) -> float:
+def _moments(counts: np.ndarray) -> Sums:
+    total = squares = 0.0
+    for outcome in range(len(counts)):
+        total += outcome * counts[outcome]
+        squares += outcome * outcome * counts[outcome]
+    return total, squares
+
+
+@lean_kernel
+def _contrast(one: Sums, size: int, other: Sums, other_size: int) -> float:
     """The evidence that two means differ, by Welch's t, since noise is seldom even."""
-    overall = (one[1] + other[1]) / (size + other_size)
+    count = size + other_size
+    overall = (one[1] + other[1]) / count - ((one[0] + other[0]) / count) ** 2
     variance = (one[1] - one[0] ** 2 / size + overall) / size**2
     variance += (other[1] - other[0] ** 2 / other_size + overall) / other_size**2
     freedom = min(size, other_size) + 2
@@ -189,9 +204,11 @@ def _best_split(
                     rest[outcome] = whole[outcome] - side[outcome]
                 if classes:
                     gain = _evidence(side, classes, gammas) + _evidence(rest, classes, gammas)
-                    gain -= unsplit
+                    # Among many classes, a shift of the mean is slow to show in their counts.
+                    shift = _contrast(_moments(side), size, _moments(rest), count - size)
+                    gain = max(gain - unsplit, shift) if classes > _FEW else gain - unsplit
                 else:
-                    gain = _contrast(side, size, rest, count - size)
+                    gain = _contrast((side[0], side[1]), size, (rest[0], rest[1]), count - size)
                 if gain - cost > merit + 1e-9:
                     best, merit = (feature, place, equal == 1, gain, cost), gain - cost
             table[place], sizes[place] = 0, 0
