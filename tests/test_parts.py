@@ -257,3 +257,20 @@ def test_two_years_of_records_are_enough_with_no_further_steps():
     records = (madqn.train("lost-sales", algo="q", epsilon=1, steps=730, seed=s) for s in range(3))
     runs = (madqn.train("lost-sales", data=own, steps=0) for own in records)
     assert np.median([run.evaluate()["score"] for run in runs]) > 0.9
+
+
+def test_a_shared_capacity_is_found_from_few_samples():
+    def step(state, action, random):
+        return state, action * (state.sum(0) < 15)
+
+    mdp = plan.parts_mdp(sampled(step, [11] * 3, count=600), PARTS_ALONE, 0)
+    assert mdp.rewards[:, 1] == pytest.approx(1.0 * (mdp.states.sum(1) < 15), abs=1e-9)
+
+
+def test_a_small_shift_of_a_wide_law_is_found():
+    def step(state, action, random):
+        return [random.poisson(25 + 2 * action).clip(0, 59), state[1]], 0
+
+    mdp = plan.parts_mdp(sampled(step, [60, 2], count=1_200), PARTS_ALONE, 0)
+    means = [sum(p * state[0] for state, p in row(mdp, (9, 0), a)[0].items()) for a in (0, 1)]
+    assert means == pytest.approx([25, 27], abs=0.5)

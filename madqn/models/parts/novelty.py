@@ -13,7 +13,7 @@ from madqn.models.parts.validation import Verdict
 _MOST_SUBSETS = 32
 _WIDEST = 3
 _LEAST_DOUBT = 0.01
-_LEAST_IDLENESS = 0.02
+_LEAST_IDLENESS = 0.004
 _TRIES_A_NAT, _FEWEST_TRIES = 4, 0.01
 """About how many show an exception, against the noise."""
 _RARER = 0.3

@@ -34,13 +34,13 @@ class RewardLaw(NamedTuple):
 def fit_rewards(
     rows: np.ndarray,
     rewards: np.ndarray,
-    linear: list[Feature],
+    candidates: list[tuple[Sum, int]],
     features: list[Feature],
     certain: bool,
 ) -> tuple[float, RewardLaw]:
-    """With slopes along the `linear` features or with none, whichever is the shorter to tell; and
+    """With slopes among the `candidates` or with none, whichever is the shorter to tell; and
     that length in nats."""
-    slopes, cost = _selected(rows, rewards, linear)
+    slopes, cost = _selected(rows, rewards, candidates)
     floor, laws = _EXACT * rewards.var() + 1e-300, []
     for own in [slopes, []] if slopes else [[]]:
         rest = rewards - sum(s.weight * evaluated(s.terms, rows).clip(s.kink) for s in own)
@@ -58,18 +58,22 @@ def fit_rewards(
     return min(laws, key=lambda law: law[0])
 
 
-def _selected(
-    rows: np.ndarray, rewards: np.ndarray, features: list[Feature]
-) -> tuple[list[Slope], float]:
-    """Forward selection by least squares, and the cost of each slope in nats."""
-    features = [feature for feature in features if len(feature.tops) > 1]
-    candidates = [(feature.terms, NO_KINK) for feature in features]
-    for feature in features:
+def slope_candidates(straight: list[Sum], bent: list[Feature]) -> list[tuple[Sum, int]]:
+    """Sums, each with a kink."""
+    candidates = [(terms, NO_KINK) for terms in dict.fromkeys(straight) if terms]
+    for feature in bent:
         inner = feature.tops[1:-1]
         kinks = inner[:: math.ceil(len(inner) / _KINKS) or 1].tolist()
         if len(candidates) + len(kinks) <= _MOST_CANDIDATES:
             candidates += [(feature.terms, kink) for kink in kinks]
-    if not candidates or not np.ptp(rewards):
+    return candidates
+
+
+def _selected(
+    rows: np.ndarray, rewards: np.ndarray, candidates: list[tuple[Sum, int]]
+) -> tuple[list[Slope], float]:
+    """Forward selection by least squares, and the cost of each slope in nats."""
+    if not np.ptp(rewards):
         return [], 0.0
     design = np.array([evaluated(terms, rows).clip(kink) for terms, kink in candidates], float)
     design = np.vstack([design, rewards])

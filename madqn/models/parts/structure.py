@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from madqn.models.parts.columns import Columns, Sum, evaluated, numbered
-from madqn.models.parts.rewards import RewardLaw, fit_rewards
+from madqn.models.parts.rewards import RewardLaw, fit_rewards, slope_candidates
 from madqn.models.parts.trees import Feature, Tree, evidence, grow
 
 _REPEATS_FOR_CERTAINTY = 10
@@ -58,10 +58,10 @@ def find_structure(columns: Columns, rows: np.ndarray, rewards: np.ndarray) -> S
     views = [(len(laws), derived, _is_certain(numbered(timeless), rewards))]
     if _is_certain(numbered(rows[:, : columns.time]), rewards):
         views.insert(0, (0, [law.anchor for law in laws], True))
-    fits = [
-        fit_rewards(rows, rewards, features(known, sums, True), features(known, sums, sure), sure)
-        for known, sums, sure in views
-    ]
+    fits = []
+    for known, sums, certain in views:
+        slopes = slope_candidates(columns.plain(known) + sums, features(known, sums, True))
+        fits.append(fit_rewards(rows, rewards, slopes, features(known, sums, certain), certain))
     return Structure(columns, laws, min(fits, key=lambda fit: fit[0])[1])
 
 
@@ -72,9 +72,9 @@ def _law(
     steps = rows[:, column] - evaluated(anchor, rows)
     distinct, classes = np.unique(steps, return_inverse=True)
     width = math.ceil(len(distinct) / _MOST_CLASSES)
-    tree, gain, cost = grow(features, classes // width, certain)
+    tree, _, cost = grow(features, classes // width, certain)
     cost += len(anchor) * math.log(len(features)) + len(distinct) + len(rows) * math.log(width)
-    return evidence(classes // width) + gain - cost, PartLaw(anchor, tree, steps)
+    return evidence(tree, classes // width) - cost, PartLaw(anchor, tree, steps)
 
 
 def _anchors(inputs: np.ndarray, outcome: np.ndarray, part: int, columns: Columns) -> list[Sum]:

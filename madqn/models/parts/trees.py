@@ -111,10 +111,12 @@ def grow(features: list[Feature], target: np.ndarray, certain: bool) -> Grown:
     return grown(np.arange(len(target)), 0, _PATIENCE)
 
 
-def evidence(classes: np.ndarray) -> float:
-    """The log of their chance in one leaf, each being predicted from those before it."""
-    counts = np.bincount(classes).astype(float)
-    return _evidence(counts, len(counts), _log_gammas(len(classes), len(counts)))
+def evidence(tree: Tree, classes: np.ndarray) -> float:
+    """The log of their chance, each being predicted from those before it in its leaf."""
+    count = int(classes.max()) + 1
+    gammas = _log_gammas(len(classes), count)
+    tallies = (np.bincount(classes[leaf.samples], minlength=count) for leaf in tree.leaves)
+    return sum(_evidence(own.astype(float), count, gammas) for own in tallies)
 
 
 def _log_gammas(samples: int, classes: int) -> np.ndarray:
