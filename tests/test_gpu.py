@@ -20,6 +20,7 @@ RUNS = [
         if kind.learner == "network"
     ),
     ("Blackjack-v1", "madqn"),
+    ("queues", "madqn"),
     ("CartPole-v1", "dqn"),
 ]
 
