@@ -105,11 +105,12 @@ class Levers(gymnasium.Env):
         return 0, float(self.pay(self, action)), True, False, {}
 
 
-def test_rewards_that_swap_are_forgotten():
+@pytest.mark.parametrize("exploration", ["model", "epsilon"])
+def test_rewards_that_swap_are_forgotten(exploration):
     def pay(env, action):
         return env.np_random.random() < (0.8 if action == 2 * (env.time > 600) else 0.2)
 
-    run = trained(Levers(pay), 800)
+    run = trained(Levers(pay), 800, exploration=exploration)
     assert run.act(0) == 2
     worse, _, better = counts_of(run).counted_mdp(False).rewards[0, 0]
     assert worse < 0.4 and better == pytest.approx(0.8, abs=0.1)

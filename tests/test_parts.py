@@ -5,18 +5,22 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import assert_same_learning
 
 import madqn
+from madqn.agents import optimism
 from madqn.core.spaces import Codec
-from madqn.models.parts import plan
+from madqn.models.parts import batch, plan
 from madqn.models.parts.columns import Columns
 from madqn.models.parts.data import Data
 from madqn.models.parts.description import described
 from madqn.models.parts.legality import legal_actions
+from madqn.models.parts.novelty import novelty
+from madqn.models.parts.rewards import fit_rewards
 from madqn.models.parts.structure import find_structure
 from madqn.models.parts.validation import Verdict, validate
 from madqn.problems.catalog import open_problem
@@ -99,12 +103,12 @@ def test_parts_that_move_together_and_a_reward_for_the_next_state():
 
 def test_one_exception_counts_where_all_is_certain():
     def step(state, action, random):
-        state[:, 0], action[0] = (9, 9, 0), 1
-        state[1, 1:][state[0, 1:] == 9] %= 9
-        return [*state[:2], state[2] | (state[0] == 9) & (state[1] == 9) & (action == 1)], 0
+        state[:, 0], action[0] = (6, 4, 0), 1
+        state[1, 1:][(state[0, 1:] == 6) & (state[1, 1:] == 4)] = 5
+        return [*state[:2], state[2] | (state[0] == 6) & (state[1] == 4) & (action == 1)], 0
 
     mdp = plan.parts_mdp(sampled(step, [10, 10, 2]), PARTS_ALONE, 0)
-    assert row(mdp, (9, 9, 0), 1)[0] == pytest.approx({(9, 9, 1): 1})
+    assert row(mdp, (6, 4, 0), 1)[0] == pytest.approx({(6, 4, 1): 1})
     assert row(mdp, (3, 4, 0), 1)[0] == pytest.approx({(3, 4, 0): 1})
 
 
@@ -117,6 +121,15 @@ def test_noise_that_is_uneven_is_not_taken_for_structure():
         rewards = plan.parts_mdp(data, PARTS_ALONE, 0)
         empty = rewards.rewards[rewards.states[:, 0] == 0]
         assert np.ptp(empty) < 1
+
+
+def test_a_slope_that_rests_on_one_wild_reward_is_dropped():
+    random, beyond_9 = np.random.default_rng(0), [(((0, 1),), 9)]
+    stock, rewards = random.integers(10, size=(300, 1)), random.normal(size=300)
+    stock[:3], rewards[:3] = 19, (40, 0, 0)
+    assert not fit_rewards(stock, rewards, beyond_9, [], certain=False)[1].slopes
+    rewards[:3] = 40
+    assert fit_rewards(stock, rewards, beyond_9, [], certain=False)[1].slopes
 
 
 def test_a_change_of_the_world_replaces_only_the_law_that_changed():
@@ -178,6 +191,41 @@ def test_masks_carry_over_to_states_that_were_not_seen():
     data = replace(data, legal=data.states[:, :1] + np.arange(6) < 30)
     states = np.array([(stock, 7) for stock in range(30)])
     assert (legal_actions(data, states) == (states[:, :1] + np.arange(6) < 30)).all()
+
+
+def test_novelty_falls_with_tries_at_like_values_and_is_higher_for_an_idle_action():
+    def step(state, action, random):
+        state[0] %= 9
+        return [state[0], (state[1] + action) % 10], 0
+
+    data, states = sampled(step, [10, 10], count=400), np.array([[3, 5], [9, 5]])
+    (usual_idle, usual_move), (new_idle, new_move) = novelty(data, states, PARTS_ALONE)
+    assert new_idle > 100 * usual_idle and new_move > 10 * usual_move
+    assert new_idle > 10 * new_move
+    assert novelty(data, states, PARTS_ALONE._replace(noise=1))[0, 0] > 10 * usual_idle
+
+
+def test_an_episode_is_ended_to_reach_what_only_a_new_one_leads_to():
+    """From the start 0, state 1 has something new. State 2 pays a little, or ends at a cost."""
+    P, R = np.zeros((4, 2, 4)), np.array([[0, 0], [0, 0], [0.01, -1], [0, 0]])
+    P[0, 0, 1] = P[0, 1, 2] = P[1, :, 3] = P[2, 0, 2] = P[2, 1, 3] = 1
+    mdp = madqn.MDP.from_arrays(P, R, terminal=np.arange(4) == 3)
+    chance, starts = torch.zeros_like(mdp.rewards), torch.eye(4).double()[:1]
+    chance[0, 1] = 0.5
+    start, hope = torch.zeros_like(mdp.rewards)[:, None], torch.tensor([100.0]).double()
+    q = optimism._hopeful_q(mdp, start, 0.9, chance, hope, starts)
+    assert q[0, 2].argmax() == 1
+
+
+def test_a_network_s_values_beyond_the_plan_are_put_at_the_right_level(monkeypatch):
+    def step(state, action, random):
+        return random.integers(2, size=state.shape), 1 + state[0]
+
+    monkeypatch.setattr(plan, "_MOST_PAIRS", 512)
+    mdp = plan.parts_mdp(sampled(step, [2] * 12), PARTS_ALONE, 0)
+    values = batch._levelled(mdp, mdp.states[:, 0] - 70.0, gamma=0.9)
+    assert not mdp.is_closed
+    assert values == pytest.approx(1 + mdp.states[:, 0] + 0.9 * 1.5 / 0.1, abs=0.5)
 
 
 def test_parts_are_believed_only_where_they_predict():
@@ -271,6 +319,6 @@ def test_a_small_shift_of_a_wide_law_is_found():
     def step(state, action, random):
         return [random.poisson(25 + 2 * action).clip(0, 59), state[1]], 0
 
-    mdp = plan.parts_mdp(sampled(step, [60, 2], count=1_200), PARTS_ALONE, 0)
+    mdp = plan.parts_mdp(sampled(step, [60, 2], count=500), PARTS_ALONE, 0)
     means = [sum(p * state[0] for state, p in row(mdp, (9, 0), a)[0].items()) for a in (0, 1)]
     assert means == pytest.approx([25, 27], abs=0.5)

@@ -130,6 +130,15 @@ def test_a_reset_forgets_the_cue(maze):
     assert turn(0, True) == turn(1, True) == maze.q_values([[1.0]]).argmax()
 
 
+def test_a_new_context_inherits_the_actions_that_did_nothing(maze, tmp_path):
+    maze.save(tmp_path)
+    agent, (cue, corridor, junction) = madqn.Agent.load(tmp_path), np.float32([[9], [2], [3]]) / 3
+    agent.observe(cue, 0, 0.0, corridor, False, False)
+    agent.observe(corridor, 0, 0.0, junction, False, False)
+    counts = counts_of(agent.run)
+    assert counts["table.pairs.visits"][0, len(counts["states"]) - 1].tolist() == [1, 0, 0]
+
+
 def test_numbered_observations_get_memory_too():
     given = {"algo": "maql", "steps": 300, "gamma": 0.9, "time_limit": 20}
     runs = [madqn.train(TMaze(numbered=True), memory=memory, **given) for memory in (2, 1)]
