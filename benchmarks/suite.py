@@ -1,7 +1,7 @@
 """Steps to a good policy on each problem of the suite, and their ratio to those of `dqn`.
 
     pip install -e ".[suite]"
-    python benchmarks/suite.py [--half tuned|untuned] [--methods default,dqn] [PROBLEM...]
+    python benchmarks/suite.py [--group tuned|untuned|extra] [--methods default,dqn] [PROBLEM...]
 
 Only the seeds that --results lacks are trained, so runs made apart or on another machine join up.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from arrivals import arrival, curves, median_interval, ratio_interval
 from joblib import Parallel, delayed
-from tasks import HALVES, TASKS
+from tasks import GROUPS, TASKS
 
 import madqn
 
@@ -121,7 +121,7 @@ def _arguments():
     )
     add = parser.add_argument
     add("problems", nargs="*", metavar="PROBLEM", help=", ".join(TASKS))
-    add("--half", choices=HALVES)
+    add("--group", choices=GROUPS)
     add("--methods", default="default,dqn", help=f"with commas, of {', '.join(METHODS)}")
     add("--seed", type=int, default=0, help="the first")
     add("--seeds", type=int, default=10)
@@ -141,13 +141,13 @@ def _arguments():
 def main():
     given = _arguments()
     seeds, known = range(given.seed, given.seed + given.seeds), stored(given.results)
-    halves = {
-        half: [name for name in tasks if name in (given.problems or tasks)]
-        for half, tasks in HALVES.items()
-        if given.half in (None, half)
+    groups = {
+        group: [name for name in tasks if name in (given.problems or tasks)]
+        for group, tasks in GROUPS.items()
+        if given.group in (None, group)
     }
     jobs = []
-    for problem in [] if given.report else [name for own in halves.values() for name in own]:
+    for problem in [] if given.report else [name for own in groups.values() for name in own]:
         steps = min(TASKS[problem].budget, given.steps or np.inf)
         for method in given.methods:
             settings = METHODS[method] | {"steps": steps, "device": given.device}
@@ -155,9 +155,9 @@ def main():
             for batch in batches(missing, given.batch):
                 jobs.append(delayed(measure)(given.results, problem, method, batch, settings))
     Parallel(given.jobs, batch_size=1)(jobs)
-    for half, problems in halves.items():
+    for group, problems in groups.items():
         if problems:
-            print(f"\n{half}\n\n{table(stored(given.results), problems, given.methods, seeds)}")
+            print(f"\n{group}\n\n{table(stored(given.results), problems, given.methods, seeds)}")
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ import numpy as np
 from arrivals import arrival, curves
 from common import TUNING_SEED
 from joblib import Parallel, delayed
-from tasks import HALVES
+from tasks import GROUPS
 
-TUNED = HALVES["tuned"]
+TUNED = GROUPS["tuned"]
 
 
 def log_steps(curve, task, budget):

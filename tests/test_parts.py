@@ -20,7 +20,7 @@ from madqn.models.parts.data import Data
 from madqn.models.parts.description import described
 from madqn.models.parts.legality import legal_actions
 from madqn.models.parts.novelty import novelty
-from madqn.models.parts.rewards import fit_rewards
+from madqn.models.parts.splines import Factor, fit_spline, values_of
 from madqn.models.parts.structure import find_structure
 from madqn.models.parts.validation import Verdict, validate
 from madqn.problems.catalog import open_problem
@@ -78,7 +78,7 @@ def test_the_structure_is_found_and_noise_is_left_out():
     assert lines[0].startswith("stock' = stock + 2 coming + a random step")
     assert "sky" not in lines[0] and "order" not in lines[0]
     assert lines[1:3] == ["coming' = order", "sky' = a random value"]
-    assert lines[3] == "reward = -0.5 stock - 3 max(order, 1) + a fixed amount"
+    assert lines[3] == "reward = -0.5 stock - 3 max(order - 1, 0) + a fixed amount"
 
 
 def test_a_pair_that_was_never_tried_gets_the_true_law():
@@ -124,12 +124,44 @@ def test_noise_that_is_uneven_is_not_taken_for_structure():
 
 
 def test_a_slope_that_rests_on_one_wild_reward_is_dropped():
-    random, beyond_9 = np.random.default_rng(0), [(((0, 1),), 9)]
+    random, beyond_9 = np.random.default_rng(0), [Factor(((0, 1),), 9)]
     stock, rewards = random.integers(10, size=(300, 1)), random.normal(size=300)
     stock[:3], rewards[:3] = 19, (40, 0, 0)
-    assert not fit_rewards(stock, rewards, beyond_9, [], certain=False)[1].slopes
+    assert not fit_spline(stock, rewards, beyond_9, [])[0]
     rewards[:3] = 40
-    assert fit_rewards(stock, rewards, beyond_9, [], certain=False)[1].slopes
+    assert fit_spline(stock, rewards, beyond_9, [])[0]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(0, 999))
+def test_a_polynomial_is_recovered_beyond_the_samples(seed):
+    random, plain = np.random.default_rng(seed), [((column, 1),) for column in range(3)]
+    rows, weights = random.integers(9, size=(200, 3)), random.uniform(0.5, 2, 3)
+
+    def truth(x, y, z):
+        return weights @ [x * y, -(z**2), y]
+
+    spline, _ = fit_spline(rows, truth(*rows.T), [*map(Factor, plain)], plain)
+    assert np.ptp(values_of(spline, 3 * rows) - truth(*3 * rows.T)) < 1e-6
+
+
+def test_a_catch_times_its_price_is_known_where_it_was_not_seen():
+    def step(state, action, random):
+        return state, action * state[0] * state[1] / 10
+
+    mdp = plan.parts_mdp(sampled(step, [30, 9], actions=5, count=300), PARTS_ALONE, 0)
+    assert mdp.rewards == pytest.approx(np.outer(mdp.states.prod(1), range(5)) / 10)
+
+
+def test_a_wide_law_drifts_with_a_share_of_the_state():
+    def step(state, action, random):
+        return [random.binomial(state[0], 0.8 - 0.2 * action) + 10, state[1]], 0
+
+    mdp = plan.parts_mdp(sampled(step, [60, 2], actions=4, count=500), PARTS_ALONE, 0)
+    pairs = [(stock, action) for stock in range(60) for action in range(4)]
+    means = [sum(p * s[0] for s, p in row(mdp, (stock, 0), a)[0].items()) for stock, a in pairs]
+    errors = np.array(means) - [10 + stock * (0.8 - 0.2 * a) for stock, a in pairs]
+    assert abs(errors).mean() < 0.5
 
 
 def test_a_change_of_the_world_replaces_only_the_law_that_changed():
@@ -236,6 +268,11 @@ def test_parts_are_believed_only_where_they_predict():
     assert queues.metrics.parts_gain.iloc[-1] > 1
     assert madqn.train("queues", model="counts", **settings).evaluate()["score"][0] < 0.5
     assert madqn.train(in_parts("garnet", [5, 10]), **settings).model() == "counts"
+
+
+def test_in_noise_the_plan_itself_is_followed_for_a_good_share_of_the_steps():
+    run = madqn.train("queues", algo="maql", steps=1_000, seeds=3, eval_every=500)
+    assert run.metrics.query("step == 1_000").train_return.mean() > -2_000
 
 
 def test_a_seed_learns_the_same_alone_in_a_batch_and_resumed(tmp_path):

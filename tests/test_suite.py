@@ -5,7 +5,7 @@ import gymnasium
 import numpy as np
 import pytest
 import suite
-from tasks import HALVES, TASKS, Task
+from tasks import GROUPS, TASKS, Task
 
 import madqn
 from madqn.planning import policy_values
@@ -26,8 +26,8 @@ def value(problem, policy):
     return policy_values.start_value(chain, problem.gamma)
 
 
-def test_no_problem_is_in_both_halves():
-    assert len(TASKS) == sum(map(len, HALVES.values())) >= 20
+def test_no_problem_is_in_two_groups():
+    assert len(TASKS) == sum(map(len, GROUPS.values())) >= 20
 
 
 @pytest.mark.parametrize(

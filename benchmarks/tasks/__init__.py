@@ -1,11 +1,12 @@
-"""The problems of the suite, in its two halves, and what counts as a good policy on each."""
+"""The problems of the suite, in two halves and some extra ones to tune on, and what counts as a good
+policy on each."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from madqn.problems.catalog import open_problem
-from tasks import outside, textbook
+from tasks import control, outside, textbook
 from tasks.blackjack import blackjack
 
 GOOD = 0.9
@@ -30,7 +31,7 @@ def _minigrid(name, best_return, episodes):
     return Task(partial(outside.minigrid, name), "return", GOOD * best_return, episodes=episodes)
 
 
-HALVES = {
+GROUPS = {
     "tuned": {
         "windy": _named("windy"),
         "frozen-lake": _named("FrozenLake8x8-v1"),
@@ -59,5 +60,9 @@ HALVES = {
         "car-rental": Task(textbook.car_rental),
         "battery": Task(textbook.battery),
     },
+    "extra": {
+        name: Task(getattr(control, name))
+        for name in ("tandem", "reservoir", "fishery", "crossing", "depot", "epidemic")
+    },
 }
-TASKS = HALVES["tuned"] | HALVES["untuned"]
+TASKS = GROUPS["tuned"] | GROUPS["untuned"] | GROUPS["extra"]

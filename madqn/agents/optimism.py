@@ -18,6 +18,8 @@ from madqn.planning.model_solving import Solve, ordered_sum
 _SOLVE = Solve(tolerance=1e-2)
 _HOPE = 200
 """The least that an exception is taken to be worth, in ranges of the reward."""
+_GREEDY_SHARE, _SOME_NOISE = 0.6, 0.3
+"""The most of the time that goes to the plain plan, and the nats a step at which half that does."""
 _WORK_A_STEP = 10_000
 """Entries of the MDP, and numbers in the data. A larger model is followed for longer."""
 
@@ -33,9 +35,11 @@ def replan(model: PartsModel, seeds: np.ndarray) -> np.ndarray:
         np.zeros(mdp.rewards.shape[:2]),
     )
     for seed, own in batch.mdps.items():
-        at = batch.places[seed]
-        chance[seed, at] = novelty(own.data, own.states[: own.planned], model.verdict(seed))
-        hope[seed] = _hope(own, gamma, int(actor.key[seed]), int(actor.step[seed]))
+        at, verdict = batch.places[seed], model.verdict(seed)
+        key, step = int(actor.key[seed]), int(actor.step[seed])
+        if not _is_greedy_spell(verdict.noise, key, step):
+            chance[seed, at] = novelty(own.data, own.states[: own.planned], verdict)
+        hope[seed] = _hope(own, gamma, key, step)
         np.add.at(starts[seed], at[own.starts], own.data.ended.any() / max(len(own.starts), 1))
         steps[seed] = (own.transitions.nnz + 10 * own.data.rows.size) // _WORK_A_STEP
 
@@ -68,6 +72,12 @@ def _hopeful_q(
         ending = (1 - chance) * (1 - mdp.survival) * ordered_sum(gains * starts).view(-1, 1, 1)
         q = _SOLVE.q_values(q, replace(hopeful, rewards=hopeful.rewards + gamma * ending), gamma)
     return q[:, 0]
+
+
+def _is_greedy_spell(noise: float, key: int, step: int) -> bool:
+    """In noise, the laws that the best policy meets need samples too. Without, they teach nothing."""
+    luck = streams.draw(streams.moment(key, math.isqrt(step)), streams.TIE) / streams.RANGE
+    return luck < _GREEDY_SHARE * noise / (noise + _SOME_NOISE)
 
 
 def _hope(mdp: PartsMDP, gamma: float, key: int, step: int) -> float:

@@ -19,7 +19,7 @@ SHARED_SOURCES = (
     *(f"core/{name}.py" for name in ("budget", "experience", "formulas", "simulator", "streams")),
     *(f"arms/{name}.py" for name in ("allocation", "behaviour", "dual", "multisets", "spending")),
     *(f"planning/{name}.py" for name in ("iteration", "knapsack")),
-    "models/parts/forest.py",
+    *("models/parts/forest.py", "models/parts/splines.py"),
     *("agents/tabular/arms.py", "agents/tabular/updates.py"),
 )
 """The files that kernels elsewhere call into. Numba's cache checks only a kernel's own file."""

@@ -41,6 +41,11 @@ class Columns:
     def outcome_ranges(self) -> tuple[np.ndarray, np.ndarray]:
         return np.append(self.lows, 0), np.append(self.highs, 1)
 
+    @property
+    def multipliers(self) -> list[Sum]:
+        """The state and the action, where the parts are few enough to try their products."""
+        return self.plain(0) if self.parts <= _MOST_COMPARED else []
+
     def rows(
         self, state: np.ndarray, action: np.ndarray, next_state: np.ndarray, ended: np.ndarray
     ) -> np.ndarray:

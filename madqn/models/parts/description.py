@@ -1,10 +1,11 @@
 """A structure in words."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from madqn.models.parts.columns import Sum
-from madqn.models.parts.rewards import NO_KINK
+from madqn.models.parts.splines import NO_KINK, Factor, Spline
 from madqn.models.parts.structure import Structure
 from madqn.models.parts.trees import Split, Tree
 
@@ -13,8 +14,17 @@ def described(structure: Structure, names: list[str]) -> Iterator[str]:
     """A line for each part, the end of an episode, and the reward. `names` are the columns'."""
     columns = structure.columns
 
-    def written(terms: Sum) -> str:
-        return _joined([(factor, names[column]) for column, factor in terms])
+    def factor(own: Factor) -> str:
+        text = written(own.terms, {})
+        if own.kink == NO_KINK:
+            return text if len(own.terms) == 1 else f"({text})"
+        shift = f" {'-' if own.kink > 0 else '+'} {abs(own.kink)}" * bool(own.kink)
+        return f"max({text}{shift}, 0)"
+
+    def written(terms: Sum, spline: Spline) -> str:
+        weights = Counter({names[column]: float(weight) for column, weight in terms})
+        weights.update({" * ".join(map(factor, own)): weight for own, weight in spline.items()})
+        return _joined([(weight, name) for name, weight in weights.items()])
 
     def line(column: str, known: str, tree: Tree, kind: str, varies: bool) -> str:
         asked = sorted({column for split in _splits(tree) for column, _ in split.terms})
@@ -23,30 +33,17 @@ def described(structure: Structure, names: list[str]) -> Iterator[str]:
         rest = f"{'a random' if varies else 'a fixed'} {kind}{causes}{cases}"
         return f"{column} = {known}{' + ' * bool(known and kind)}{rest * bool(kind)}"
 
-    for column, (anchor, tree, steps) in zip(columns.outcomes, structure.laws, strict=True):
+    for column, (anchor, drift, tree, steps) in zip(columns.outcomes, structure.laws, strict=True):
         varies = any(steps[leaf.samples].var() > 0 for leaf in tree.leaves)
-        if steps.any() or anchor:
-            kind = ("step" if anchor else "value") * bool(steps.any())
-            yield line(names[column], written(anchor), tree, kind, varies)
-    slopes, tree, rest = structure.reward
-    sloped = [
-        (
-            weight,
-            written(terms)
-            if kink == NO_KINK and len(terms) == 1
-            else _kinked(written(terms), kink),
-        )
-        for terms, kink, weight in slopes
-    ]
+        if (known := written(anchor, drift)) or steps.any():
+            kind = ("step" if known else "value") * bool(steps.any())
+            yield line(names[column], known, tree, kind, varies)
+    spline, tree, rest = structure.reward
     varies = any(
         not math.isclose(*(f(rest[own.samples]) for f in (min, max)), abs_tol=1e-6)
         for own in tree.leaves
     )
-    yield line("reward", _joined(sloped), tree, "amount", varies)
-
-
-def _kinked(terms: str, kink: int) -> str:
-    return f"({terms})" if kink == NO_KINK else f"max({terms}, {kink})"
+    yield line("reward", written((), spline), tree, "amount", varies)
 
 
 def _joined(terms: list[tuple[float, str]]) -> str:

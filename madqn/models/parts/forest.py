@@ -8,6 +8,7 @@ import numpy as np
 from madqn.core import streams
 from madqn.core.jit import kernel, lean_kernel
 from madqn.models.parts.columns import Sum, packed
+from madqn.models.parts.splines import hinge
 from madqn.models.parts.structure import Structure
 from madqn.models.parts.trees import Leaf, Tree
 
@@ -31,9 +32,13 @@ class Forest(NamedTuple):
     anchors: np.ndarray
     lows: np.ndarray
     highs: np.ndarray
-    slopes: np.ndarray
+    splines: np.ndarray
+    """[trees + 1]: where each one's factors start."""
+    factors: np.ndarray
+    """[factors, terms, 2]"""
     kinks: np.ndarray
     weights: np.ndarray
+    """[factors]: that of the product which ends here, or else NaN."""
 
     @classmethod
     def of(cls, structure: Structure) -> Self:
@@ -53,12 +58,15 @@ class Forest(NamedTuple):
             tests.append(() if isinstance(tree, Leaf) else tree.terms)
             return len(nodes) - 1
 
-        columns, laws, (slopes, tree, rest) = structure
+        columns, laws, (spline, tree, rest) = structure
         roots = [
             add(law.tree, lambda own, all=law.steps: np.unique_counts(all[own]))  # type: ignore[misc]
             for law in laws
         ]
         roots.append(add(tree, lambda own: (rest[own].mean(keepdims=True), np.ones(1))))
+        splines = [*(law.drift for law in laws), spline]
+        products = [item for own in splines for item in own.items()]
+        factors = [factor for product, _ in products for factor in product]
         return cls(
             np.array(roots),
             packed(tests),
@@ -67,9 +75,10 @@ class Forest(NamedTuple):
             np.array(counts, float),
             packed([law.anchor for law in laws]),
             *columns.outcome_ranges,
-            packed([slope.terms for slope in slopes]),
-            np.array([slope.kink for slope in slopes], np.int64),
-            np.array([slope.weight for slope in slopes], float),
+            np.cumsum([0, *(sum(map(len, own)) for own in splines)]),
+            packed([factor.terms for factor in factors]),
+            np.array([factor.kink for factor in factors], np.int64),
+            np.array([w for own, last in products for w in [np.nan] * (len(own) - 1) + [last]]),
         )
 
 
@@ -89,8 +98,9 @@ def predictions(forest: Forest, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
             leaf = _descend(forest, forest.roots[part], row, len(row))
             start, end = forest.nodes[leaf, 4], forest.nodes[leaf, 5]
             count = _UNSEEN / (forest.highs[part] - forest.lows[part] + 1)
+            anchor = _anchor(forest, part, row)
             for step in range(start, end):
-                if _outcome(forest, part, step, row) == row[first + part]:
+                if _outcome(forest, part, anchor, step) == row[first + part]:
                     count += _count(forest, start, step)
             broke[at] |= end - start == 1 and count < 1
             chances[at] += np.log(count / (forest.counts[end - 1] + _UNSEEN))
@@ -108,6 +118,7 @@ def listed(forest: Forest, row: np.ndarray, found: np.ndarray, chances: np.ndarr
     copy(row, found[0], first)
     chances[0] = 1.0
     for part in range(len(forest.lows)):
+        anchor = _anchor(forest, part, row)
         for at in range(count):
             leaf = _descend(forest, forest.roots[part], found[at], len(row))
             start, end = forest.nodes[leaf, 4], forest.nodes[leaf, 5]
@@ -119,7 +130,7 @@ def listed(forest: Forest, row: np.ndarray, found: np.ndarray, chances: np.ndarr
                 if step > start:
                     copy(found[at], found[place], first + part)
                     count += 1
-                found[place, first + part] = _outcome(forest, part, step, row)
+                found[place, first + part] = _outcome(forest, part, anchor, step)
                 chances[place] = share * _count(forest, start, step)
     return count
 
@@ -135,13 +146,13 @@ def sampled(
         chances[at] = 1 / len(luck)
     for part in range(len(forest.lows)):
         shared = _descend(forest, forest.roots[part], row, first)
-        anchor = _sum(forest.anchors, part, row)
+        anchor = _anchor(forest, part, row)
         for at in range(len(luck)):
             leaf = _descend(forest, shared, found[at], len(row))
             step, end = forest.nodes[leaf, 4], forest.nodes[leaf, 5]
             while forest.counts[step] < luck[at, part] * forest.counts[end - 1]:
                 step += 1
-            found[at, first + part] = _clipped(forest, part, anchor + int(forest.steps[step]))
+            found[at, first + part] = _outcome(forest, part, anchor, step)
     return len(luck)
 
 
@@ -159,10 +170,18 @@ def stratify(luck: np.ndarray, moment: int) -> None:
 
 @lean_kernel
 def reward_of(forest: Forest, row: np.ndarray) -> float:
-    reward = forest.steps[forest.nodes[_descend(forest, forest.roots[-1], row, len(row)), 4]]
-    for slope in range(len(forest.weights)):
-        reward += forest.weights[slope] * max(_sum(forest.slopes, slope, row), forest.kinks[slope])
-    return reward
+    leaf = _descend(forest, forest.roots[-1], row, len(row))
+    return forest.steps[forest.nodes[leaf, 4]] + _spline(forest, len(forest.lows), row)
+
+
+@lean_kernel
+def _spline(forest: Forest, tree: int, row: np.ndarray) -> float:
+    total, product = 0.0, 1.0
+    for at in range(forest.splines[tree], forest.splines[tree + 1]):
+        product *= hinge(_sum(forest.factors, at, row), forest.kinks[at])
+        if not np.isnan(forest.weights[at]):
+            total, product = total + forest.weights[at] * product, 1.0
+    return total
 
 
 @lean_kernel
@@ -186,13 +205,14 @@ def _sum(sums: np.ndarray, at: int, row: np.ndarray) -> int:
 
 
 @lean_kernel
-def _outcome(forest: Forest, part: int, step: int, row: np.ndarray) -> int:
-    return _clipped(forest, part, _sum(forest.anchors, part, row) + int(forest.steps[step]))
+def _anchor(forest: Forest, part: int, row: np.ndarray) -> int:
+    """With the drift."""
+    return _sum(forest.anchors, part, row) + int(np.rint(_spline(forest, part, row)))
 
 
 @lean_kernel
-def _clipped(forest: Forest, part: int, value: int) -> int:
-    return min(max(value, forest.lows[part]), forest.highs[part])
+def _outcome(forest: Forest, part: int, anchor: int, step: int) -> int:
+    return min(max(anchor + int(forest.steps[step]), forest.lows[part]), forest.highs[part])
 
 
 @lean_kernel

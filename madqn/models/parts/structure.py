@@ -1,4 +1,4 @@
-"""Finding how each part moves: by an anchor, plus a step whose law is a leaf of a tree."""
+"""Finding how each part moves: by an anchor, a drift, and a step whose law is a leaf of a tree."""
 
 import math
 from functools import cache
@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from madqn.models.parts.columns import Columns, Sum, evaluated, numbered
-from madqn.models.parts.rewards import RewardLaw, fit_rewards, slope_candidates
+from madqn.models.parts.rewards import RewardLaw, fit_rewards
+from madqn.models.parts.splines import Spline, candidates, fit_spline, values_of
 from madqn.models.parts.trees import Feature, Tree, evidence, grow
 
 _REPEATS_FOR_CERTAINTY = 10
@@ -16,13 +17,17 @@ _COST_OF_A_CHANGE = 10.0
 _MOST_TERMS = 3
 _SIGNIFICANT = 3
 _MOST_CLASSES = 128
+_WIDE = 5
+"""A leaf with fewer distinct steps would be blurred by rounding a drift."""
 
 
 class PartLaw(NamedTuple):
     anchor: Sum
+    drift: Spline
+    """Of the state and the action. It is rounded."""
     tree: Tree
     steps: np.ndarray
-    """[samples]: the outcome less the anchor. A leaf's law is that of its own."""
+    """[samples]: the outcome less both. A leaf's law is that of its own."""
 
 
 class Structure(NamedTuple):
@@ -40,15 +45,26 @@ def find_structure(columns: Columns, rows: np.ndarray, rewards: np.ndarray) -> S
         sums = columns.plain(outcomes) + anchors + columns.comparisons(outcomes)
         return [feature(terms) for terms in dict.fromkeys(sums) if terms] + [time] * (not certain)
 
+    def spline(target: np.ndarray, outcomes: int, sums: list[Sum]) -> tuple[Spline, float]:
+        factors = candidates(columns.plain(outcomes) + sums, features(outcomes, sums, True))
+        # Products with outcomes would multiply the errors in their laws.
+        return fit_spline(rows, target, factors, [] if outcomes else columns.multipliers)
+
     timeless, laws = np.delete(rows, columns.time, 1), list[PartLaw]()
     for part, column in enumerate(columns.outcomes):
         certain = _is_certain(numbered(timeless[:, : column - 1]), rows[:, column])
         earlier = [law.anchor for law in laws]
         options = [
-            _law(anchor, rows, column, features(part, [anchor, *earlier], certain), certain)
+            _law(anchor, {}, rows, column, features(part, [anchor, *earlier], certain), certain)
             for anchor in _anchors(rows[:, : columns.time], rows[:, column], part, columns)
         ]
-        laws.append(max(options, key=lambda option: option[0])[1])
+        merit, law = max(options, key=lambda option: option[0])
+        if np.mean([len(set(law.steps[leaf.samples])) for leaf in law.tree.leaves]) >= _WIDE:
+            drift, cost = spline(law.steps.astype(float), 0, [law.anchor])
+            own = features(part, [law.anchor, *earlier], certain)
+            other, drifting = _law(law.anchor, drift, rows, column, own, certain)
+            law = drifting if other - len(drift) * cost > merit else law
+        laws.append(law)
 
     derived = [law.anchor for law in laws if law.anchor] + [
         ((column, 1), *((term, -factor) for term, factor in law.anchor))
@@ -60,21 +76,26 @@ def find_structure(columns: Columns, rows: np.ndarray, rewards: np.ndarray) -> S
         views.insert(0, (0, [law.anchor for law in laws], True))
     fits = []
     for known, sums, certain in views:
-        slopes = slope_candidates(columns.plain(known) + sums, features(known, sums, True))
-        fits.append(fit_rewards(rows, rewards, slopes, features(known, sums, certain), certain))
+        own = features(known, sums, certain)
+        fits.append(fit_rewards(rows, rewards, *spline(rewards, known, sums), own, certain))
     return Structure(columns, laws, min(fits, key=lambda fit: fit[0])[1])
 
 
 def _law(
-    anchor: Sum, rows: np.ndarray, column: int, features: list[Feature], certain: bool
+    anchor: Sum,
+    drift: Spline,
+    rows: np.ndarray,
+    column: int,
+    features: list[Feature],
+    certain: bool,
 ) -> tuple[float, PartLaw]:
     """And its evidence, less the length of its description."""
-    steps = rows[:, column] - evaluated(anchor, rows)
+    steps = rows[:, column] - evaluated(anchor, rows) - np.rint(values_of(drift, rows)).astype(int)
     distinct, classes = np.unique(steps, return_inverse=True)
     width = math.ceil(len(distinct) / _MOST_CLASSES)
     tree, _, cost = grow(features, classes // width, certain)
     cost += len(anchor) * math.log(len(features)) + len(distinct) + len(rows) * math.log(width)
-    return evidence(tree, classes // width) - cost, PartLaw(anchor, tree, steps)
+    return evidence(tree, classes // width) - cost, PartLaw(anchor, drift, tree, steps)
 
 
 def _anchors(inputs: np.ndarray, outcome: np.ndarray, part: int, columns: Columns) -> list[Sum]:
