@@ -155,12 +155,12 @@ def test_a_catch_times_its_price_is_known_where_it_was_not_seen():
 
 def test_a_wide_law_drifts_with_a_share_of_the_state():
     def step(state, action, random):
-        return [random.binomial(state[0], 0.8 - 0.2 * action) + 10, state[1]], 0
+        return [random.binomial(state[0], 0.7 - 0.2 * action) + 5, state[1]], 0
 
     mdp = plan.parts_mdp(sampled(step, [60, 2], actions=4, count=500), PARTS_ALONE, 0)
     pairs = [(stock, action) for stock in range(60) for action in range(4)]
     means = [sum(p * s[0] for s, p in row(mdp, (stock, 0), a)[0].items()) for stock, a in pairs]
-    errors = np.array(means) - [10 + stock * (0.8 - 0.2 * a) for stock, a in pairs]
+    errors = np.array(means) - [5 + stock * (0.7 - 0.2 * a) for stock, a in pairs]
     assert abs(errors).mean() < 0.5
 
 
@@ -270,9 +270,14 @@ def test_parts_are_believed_only_where_they_predict():
     assert madqn.train(in_parts("garnet", [5, 10]), **settings).model() == "counts"
 
 
-def test_in_noise_the_plan_itself_is_followed_for_a_good_share_of_the_steps():
-    run = madqn.train("queues", algo="maql", steps=1_000, seeds=3, eval_every=500)
-    assert run.metrics.query("step == 1_000").train_return.mean() > -2_000
+def test_spells_of_following_the_plan_earn_more_while_learning(monkeypatch):
+    def earned():
+        run = madqn.train("queues", algo="maql", steps=600, seeds=4, eval_every=600)
+        return run.metrics.train_return.mean()
+
+    with_spells = earned()
+    monkeypatch.setattr(optimism, "_GREEDY_SHARE", 0)
+    assert with_spells > earned() + 50
 
 
 def test_a_seed_learns_the_same_alone_in_a_batch_and_resumed(tmp_path):

@@ -1,5 +1,4 @@
-"""The problems of the suite, in two halves and some extra ones to tune on, and what counts as a good
-policy on each."""
+"""The problems of the suite, in their groups, and what counts as a good policy on each."""
 
 from collections.abc import Callable
 from functools import partial

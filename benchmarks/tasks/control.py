@@ -42,7 +42,7 @@ def reservoir():
 
 
 def fishery():
-    """A stock with logistic growth, and a price that wanders. An action takes tenths of the stock."""
+    """A stock with logistic growth, and a price that wanders. An action fishes in tenths."""
     most, wander = 50, np.pad([0.25, 0.5, 0.25], (0, 48))
 
     def chances(state, effort):

@@ -75,7 +75,7 @@ def _hopeful_q(
 
 
 def _is_greedy_spell(noise: float, key: int, step: int) -> bool:
-    """In noise, the laws that the best policy meets need samples too. Without, they teach nothing."""
+    """In noise, the laws that the best policy meets need samples too, however familiar."""
     luck = streams.draw(streams.moment(key, math.isqrt(step)), streams.TIE) / streams.RANGE
     return luck < _GREEDY_SHARE * noise / (noise + _SOME_NOISE)
 
