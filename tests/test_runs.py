@@ -1,9 +1,11 @@
 import csv
+import gc
 import json
 import os
 import signal
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import gymnasium
@@ -226,3 +228,15 @@ def test_resuming_never_takes_a_run_backwards(saved):
         70,
     ]
     assert madqn.load(saved.parent).evaluate()["steps"] == [100, 100]
+
+
+def test_a_run_that_is_dropped_frees_its_model_without_the_collector():
+    run = madqn.train("windy", steps=30, compile="off")
+    kept = [weakref.ref(run.trainer.problem.outcomes.reward)]
+    kept.append(weakref.ref(run.trainer.learner.experience.replay.reward))
+    gc.disable()
+    try:
+        del run
+        assert [each() for each in kept] == [None, None]
+    finally:
+        gc.enable()

@@ -80,7 +80,7 @@ class Runner:
 
     def __init__(self, step: Step, mode: str | None) -> None:
         self.step, self.mode = step, mode
-        self.repeat: Repeat = self._eagerly
+        self._faster: Repeat | None = None
         self._eager_steps, self._eager_seconds = 0, 0.0
         self.compiled = False
         self._settled = mode is None
@@ -99,7 +99,7 @@ class Runner:
         self._settled = True
         if self.mode != "off":
             try:
-                self.repeat = self._load() if on_cpu else _graphed(just_in_time(self.step))
+                self._faster = self._load() if on_cpu else _graphed(just_in_time(self.step))
                 self.compiled = True
                 return
             except Exception as error:
@@ -110,7 +110,10 @@ class Runner:
                     raise InputError(f"{reason} Use --compile auto or off.") from error
                 _log.warning("%s Going on without.", reason)
         if not on_cpu:
-            self.repeat = _graphed(self.step.eager)
+            self._faster = _graphed(self.step.eager)
+
+    def repeat(self, times: int) -> None:
+        (self._faster or self._eagerly)(times)
 
     def _eagerly(self, times: int) -> None:
         began = time.perf_counter()

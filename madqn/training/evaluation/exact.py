@@ -1,7 +1,7 @@
 """Measuring a learner on one MDP whose model is known."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -32,7 +32,9 @@ class ExactEvaluator:
         self.learner, self.problem, self.gamma = learner, problem, learner.settings.gamma
         self.outcomes, self.audit = problem.outcomes, audit
         # Late in a run the policy seldom changes.
-        self._of_policy = lru_cache(2 * learner.settings.seeds)(self._measure_policy)
+        self._of_policy = lru_cache(2 * learner.settings.seeds)(
+            partial(_measure_policy, problem, self.gamma)
+        )
 
     @cached_property
     def _optimal_q(self) -> np.ndarray:
@@ -60,32 +62,36 @@ class ExactEvaluator:
         counted = self.outcomes.legal & self.outcomes.live[:, None]
         errors = (q[seed, 0][counted] - self._optimal_q[counted] for seed in seeds)
         return [
-            self._of_policy(policy[seed].tobytes(), final, lengths[seed], not limit)
+            self._scored(self._of_policy(policy[seed].tobytes(), final, lengths[seed], not limit))
             | {"q_error": float(abs(error).mean()), "q_bias": float(error.mean())}
             for seed, error in zip(seeds, errors, strict=True)
         ]
 
-    def _measure_policy(self, packed: bytes, final: bool, limit: int, is_cut: bool) -> Measures:
-        policy = np.frombuffer(packed, np.intp)
-        chosen = policy[:, None] == np.arange(self.outcomes.actions)
-        chain, kept = policy_values.following(self.outcomes, chosen)
-        value = policy_values.start_value(chain, self.gamma)
+    def _scored(self, measures: Measures) -> Measures:
         random, best = self.constants["random_value"], self.constants["optimal_value"]
-        measures = {"value": value} | share_of_gap("score", value, random, best)
-        success = self.outcomes.success
-        if np.diff(chain.offsets)[chain.live].sum() * limit <= _MOST_EXACT_WORK:
-            total, successes, unfinished = policy_values.exact_episodes(chain, success[kept], limit)
-            measures |= {"return": total, "success_rate": successes}
-        else:
-            keys = streams.keys(range(20 * FINAL_EFFORT**final), EVALUATION_STREAM)
-            samples = policy_values.sampled_episodes(
-                self.problem.simulator, success, policy, limit, keys
-            )
-            measures |= with_interval("return", samples[0]) | with_interval(
-                "success_rate", samples[1]
-            )
-            unfinished = float(samples[2].mean())
-        measures |= of_cut(unfinished * is_cut, limit)
-        if not success.any():
-            return {name: value for name, value in measures.items() if "success" not in name}
-        return measures
+        value = measures["value"]
+        return {"value": value} | share_of_gap("score", value, random, best) | measures
+
+
+def _measure_policy(
+    problem: Problem, gamma: float, packed: bytes, final: bool, limit: int, is_cut: bool
+) -> Measures:
+    outcomes = problem.outcomes
+    assert outcomes is not None
+    policy = np.frombuffer(packed, np.intp)
+    chosen = policy[:, None] == np.arange(outcomes.actions)
+    chain, kept = policy_values.following(outcomes, chosen)
+    measures = {"value": policy_values.start_value(chain, gamma)}
+    success = outcomes.success
+    if np.diff(chain.offsets)[chain.live].sum() * limit <= _MOST_EXACT_WORK:
+        total, successes, unfinished = policy_values.exact_episodes(chain, success[kept], limit)
+        measures |= {"return": total, "success_rate": successes}
+    else:
+        keys = streams.keys(range(20 * FINAL_EFFORT**final), EVALUATION_STREAM)
+        samples = policy_values.sampled_episodes(problem.simulator, success, policy, limit, keys)
+        measures |= with_interval("return", samples[0]) | with_interval("success_rate", samples[1])
+        unfinished = float(samples[2].mean())
+    measures |= of_cut(unfinished * is_cut, limit)
+    if not success.any():
+        return {name: value for name, value in measures.items() if "success" not in name}
+    return measures
