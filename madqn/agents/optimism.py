@@ -18,8 +18,8 @@ from madqn.planning.model_solving import Solve, ordered_sum
 _SOLVE = Solve(tolerance=1e-2)
 _HOPE = 200
 """The least that an exception is taken to be worth, in ranges of the reward."""
-_GREEDY_SHARE, _SOME_NOISE = 0.6, 0.3
-"""The most of the time that goes to the plain plan, and the nats a step at which half that does."""
+_GREEDY_SHARE, _NOISY = 0.5, 0.3
+"""Of the time, that goes to the plain plan in a world that takes over so many nats a step."""
 _WORK_A_STEP = 10_000
 """Entries of the MDP, and numbers in the data. A larger model is followed for longer."""
 
@@ -77,7 +77,7 @@ def _hopeful_q(
 def _is_greedy_spell(noise: float, key: int, step: int) -> bool:
     """In noise, the laws that the best policy meets need samples too, however familiar."""
     luck = streams.draw(streams.moment(key, math.isqrt(step)), streams.TIE) / streams.RANGE
-    return luck < _GREEDY_SHARE * noise / (noise + _SOME_NOISE)
+    return noise > _NOISY and luck < _GREEDY_SHARE
 
 
 def _hope(mdp: PartsMDP, gamma: float, key: int, step: int) -> float:
