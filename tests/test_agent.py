@@ -198,7 +198,7 @@ def test_a_bad_transition_is_refused_and_changes_nothing(step, message, tmp_path
 @pytest.mark.parametrize(
     ("arguments", "given", "message"),
     [
-        ((TWO, spaces.Box(0, 1)), {}, "needs discrete"),
+        ((TWO, spaces.Box(0, 1, (4,))), {}, "4 real numbers"),
         ((3, 2), {}, "two Gymnasium spaces"),
         ((TWO, TWO), {"seeds": 2}, "one seed"),
         ((TWO, TWO), {"algo": "qwi"}, "MultiDiscrete"),

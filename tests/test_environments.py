@@ -110,8 +110,8 @@ def test_box_observations_train_with_dqn():
     assert run.q_values([np.zeros(3)])[0, 0] == pytest.approx([0, 0, 1], abs=0.15)
     with pytest.raises(madqn.InputError, match=r"continuous.*Use dqn"):
         madqn.train("CartPole-v1", algo="q")
-    with pytest.raises(madqn.InputError, match="needs discrete"):
-        madqn.train("Pendulum-v1")
+    with pytest.raises(madqn.InputError, match="4 real numbers"):
+        madqn.train(Guess(spaces.Discrete(2), spaces.Box(-1, 1, (4,)), 1))
 
 
 REPEATS = {

@@ -26,7 +26,7 @@ from madqn.training import launch, own_loop
 from madqn.training.checkpoint import Checkpoint
 from madqn.training.encoding import encoded_observation, encoded_step, legal_at
 from madqn.training.journal import Journal
-from madqn.training.settings import LENGTHS
+from madqn.training.settings import LENGTHS, checked
 from madqn.training.trainer import Trainer
 
 _OF_ARMS = ("active", "budget", "types", "costs", "reward_range")
@@ -244,6 +244,7 @@ def _problem(
 ) -> Problem:
     has_mask = isinstance(observations, spaces.Dict) and KEY in observations.spaces
     masked = has_mask if settings.get("action_mask") is None else bool(settings["action_mask"])
+    levels = checked({"action_levels": settings.get("action_levels")}).get("action_levels")
     algorithm = ALGORITHMS.get(str(settings.get("algo")).lower())
     if actions is None and not isinstance(observations, spaces.Space):
         if arms:
@@ -254,12 +255,13 @@ def _problem(
             return _problem(
                 observations.observation_space, observations.action_space, arms, settings
             )
-        return open_problem(observations, settings.pop("env_kwargs", {})).as_spaces_only(masked)
+        options = settings.pop("env_kwargs", {})
+        return open_problem(observations, options, levels=levels).as_spaces_only(masked)
     if arms or (algorithm and algorithm.coupling != "none"):
         return declared_arms(
             observations, actions, bool(algorithm and algorithm.coupling == "rested"), **arms
         )
-    return declared(observations, actions, masked)
+    return declared(observations, actions, masked, levels)
 
 
 def _endless(trainer: Trainer) -> Trainer:

@@ -111,6 +111,7 @@ class Run:
             str(env) if isinstance(env, Path) else env,
             {},
             mask or (None if own.state_count else False),
+            own.actions.levels,
         )
         if not (other.has_spaces_of(own) and other.arms.coupling == own.arms.coupling):
             raise InputError(other.unlike(own))

@@ -127,7 +127,7 @@ class Problem:
         return replace(self, arms=arms, masked=masked, stock=False, **unknown)
 
     def unlike(self, trained_on: "Problem") -> str:
-        ours, theirs = (f"{p.observations.space} and {p.actions.space}" for p in (self, trained_on))
+        ours, theirs = (f"{p.observations} and {p.actions}" for p in (self, trained_on))
         advice = " Train on the data with that environment given." * (trained_on.name == "data")
         return f"{self.name} does not have the spaces of this run: {ours}, not {theirs}.{advice}"
 

@@ -19,6 +19,9 @@ _UNSIZED = "has no fixed size. Wrap the environment to give it one."
 class Codec:
     """Numbers the elements of a finite space; flattens those of any other."""
 
+    levels: list[list[float]] | None = None
+    """The values of each dimension, where a grid stands for a Box."""
+
     def __init__(self, space: spaces.Space) -> None:
         self._marked = fields.marked(space)
         self.description = _describe(self._marked)
@@ -28,6 +31,9 @@ class Codec:
         self.space = fields.without_left_out(self._marked) if self.stand_ins else space
         if self.space is None:
             raise InputError(f"The space {space} {_UNSIZED}")
+
+    def __str__(self) -> str:
+        return str(self.space)
 
     @classmethod
     def numbered(cls, count: int) -> "Codec":
@@ -90,9 +96,12 @@ class Codec:
 
     def decode_all(self, numbers: np.ndarray) -> np.ndarray:
         """An array of elements. That of a Tuple or Dict is a row of its numbers."""
+        return self.digits(numbers).reshape(*numbers.shape, *self.array_shape)
+
+    def digits(self, numbers: np.ndarray) -> np.ndarray:
+        """[..., digits]"""
         lows, sizes = np.array(self.ranges).T
-        digits = lows + np.stack(np.unravel_index(numbers, sizes), -1)
-        return digits.reshape(*numbers.shape, *self.array_shape)
+        return lows + np.stack(np.unravel_index(numbers, sizes), -1)
 
     @property
     def array_shape(self) -> tuple[int, ...]:

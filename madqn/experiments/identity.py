@@ -18,7 +18,10 @@ _STRUCTURE = ("observations", "actions", "arms.coupling", "arms.budget")
 
 
 def content(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Identity:
-    """From what `storage.pack` gives."""
+    """From what `storage.pack` gives. A grid over real actions is a choice of the method's."""
+    match description.get("actions"):
+        case ["Grid", box, _]:
+            description, arrays = {**description, "actions": box}, {}
     structure = as_json([description.get(name) for name in _STRUCTURE])
     digest = hashlib.sha256(structure.encode())
     for name in sorted(arrays):

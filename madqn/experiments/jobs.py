@@ -77,4 +77,6 @@ def _problem(own: Plugins, config: Config, scratch: Path) -> Problem:
     if isinstance(env := own.env, File):
         (scratch / env.name).write_bytes(env.contents)
         env = str(scratch / env.name)
-    return open_problem(env, config.env_kwargs, own.action_mask or config.action_mask)
+    return open_problem(
+        env, config.env_kwargs, own.action_mask or config.action_mask, config.action_levels
+    )

@@ -126,13 +126,14 @@ class Sweep:
         name, options, masked = given.get("env"), given["env_kwargs"], given.get("action_mask")
         if (name is None) == (self._own.env is None):
             raise InputError('Name the problem once, as in env = "windy".')
-        key = as_json([name, options, masked, given.get("data")])
+        levels = given.get("action_levels")
+        key = as_json([name, options, masked, levels, given.get("data")])
         if self._opened is None or self._opened.key != key:
             if name is not None:
                 # One seed for all, so that a random map is the same for the winner's fresh seeds.
                 name, options = pinned(name, options, seed)
             source = self._own.env if name is None else name
-            problem = open_problem(source, options, self._own.action_mask or masked)
+            problem = open_problem(source, options, self._own.action_mask or masked, levels)
             names = {"env": name or f"<{problem.name}>", "env_kwargs": options}
             if problem.make_env and not problem.stock:
                 self._code += [type(layer) for layer in layers(problem.make_env())]

@@ -16,6 +16,7 @@ from gymnasium.vector import VectorEnv
 
 from madqn.core.arms import Arms
 from madqn.core.errors import InputError, did_you_mean
+from madqn.core.grid import Levels, action_codec
 from madqn.core.problem import Problem
 from madqn.core.spaces import Codec
 from madqn.problems import published
@@ -125,7 +126,9 @@ def members(vector: VectorEnv) -> Factory:
     )
 
 
-def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool | None) -> Problem:
+def adapt(
+    name: str, env: gymnasium.Env, spare: Factory, action_mask: bool | None, levels: Levels | None
+) -> Problem:
     """The first seed trains on `env`. `spare` makes the environments for everything else.
 
     With no `action_mask`, masks are obeyed unless they are Gymnasium's, which are only advice.
@@ -141,9 +144,7 @@ def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool | Non
         if published.is_bare(env):
             return replace(base.problem, time_limit=min(filter(None, limits)))
 
-    observations, actions = Codec(env.observation_space), Codec(env.action_space)
-    if actions.count is None:
-        raise InputError(f"{name} has the actions {env.action_space}; madqn needs discrete ones.")
+    observations, actions = Codec(env.observation_space), action_codec(env.action_space, levels)
     if action_mask is None and not published.is_stock(env):
         observation, info = checked_reset(env, seed=0)
         advice = published.is_stock(base)
@@ -155,7 +156,7 @@ def adapt(name: str, env: gymnasium.Env, spare: Factory, action_mask: bool | Non
         name,
         observations,
         actions,
-        Arms.single(observations.count or 0, actions.count),
+        Arms.single(observations.count or 0, actions.count or 0),
         outcomes,
         make_env=None if simulated else lambda: unused.pop() if unused else spare(),
         time_limit=min(filter(None, limits), default=None),

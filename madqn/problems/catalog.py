@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 
 from madqn.core.errors import InputError
+from madqn.core.grid import Levels
 from madqn.core.mdp import MDP
 from madqn.core.problem import Problem
 from madqn.core.validation import paired
@@ -31,11 +32,13 @@ def is_frame(env: Any) -> bool:
     return hasattr(type(env), "iloc") and hasattr(env, "columns")
 
 
-def open_problem(env: Any, options: Mapping[str, Any], action_mask: Any = False) -> Problem:
+def open_problem(
+    env: Any, options: Mapping[str, Any], action_mask: Any = False, levels: Levels | None = None
+) -> Problem:
     """`action_mask` says whether to obey the environment's masks, or is as for `mask_function`."""
     if function := mask_function(action_mask):
-        return with_mask(_opened(env, options, False), function)
-    return _opened(env, options, action_mask)
+        return with_mask(_opened(env, options, False, levels), function)
+    return _opened(env, options, action_mask, levels)
 
 
 def mask_function(given: Any) -> MaskFunction | None:
@@ -51,7 +54,9 @@ def mask_function(given: Any) -> MaskFunction | None:
     return function
 
 
-def _opened(env: Any, options: Mapping[str, Any], action_mask: bool | None) -> Problem:
+def _opened(
+    env: Any, options: Mapping[str, Any], action_mask: bool | None, levels: Levels | None
+) -> Problem:
     """`env` is a built-in name, a file, a Gymnasium id, environment or factory, or a model."""
     match env:
         case str() if env in BUILDERS:
@@ -62,12 +67,12 @@ def _opened(env: Any, options: Mapping[str, Any], action_mask: bool | None) -> P
             return _read(env, options)
         case str():
             make = adapter.registered(env, options)
-            return adapter.adapt(env, make(), make, action_mask)
+            return adapter.adapt(env, make(), make, action_mask, levels)
         case _ if callable(env):
             name = getattr(env, "__name__", "environment").strip("<>")
             first = env(**options)
             return adapter.adapt(
-                name, first, adapter.others(first, lambda: env(**options)), action_mask
+                name, first, adapter.others(first, lambda: env(**options)), action_mask, levels
             )
         case _ if options:
             raise InputError("env_kwargs apply only to a name or a factory, not to a made object.")
@@ -79,9 +84,9 @@ def _opened(env: Any, options: Mapping[str, Any], action_mask: bool | None) -> P
             raise InputError("Join arms into a problem first: madqn.restless, rested or coupled.")
         case gymnasium.Env():
             name = env.spec.id if env.spec else type(env.unwrapped).__name__
-            return adapter.adapt(name, env, adapter.copies(env), action_mask)
+            return adapter.adapt(name, env, adapter.copies(env), action_mask, levels)
         case gymnasium.vector.VectorEnv():
-            problem = open_problem(adapter.members(env), options, action_mask)
+            problem = open_problem(adapter.members(env), options, action_mask, levels)
             return replace(problem, name=env.spec.id) if env.spec else problem
     raise InputError(
         f"env must be a name, a file, a Gymnasium environment, a function that makes one, or a "

@@ -10,19 +10,20 @@ from madqn.core.arms import Arms, Coupling
 from madqn.core.arrays import as_numbers
 from madqn.core.budget import require_affordable
 from madqn.core.errors import InputError
+from madqn.core.grid import Levels, action_codec
 from madqn.core.problem import Problem
 from madqn.core.spaces import Codec
 from madqn.problems.own_arms import DEFAULT_GAMMA
 
 
-def declared(observation_space: Any, action_space: Any, masked: bool) -> Problem:
+def declared(
+    observation_space: Any, action_space: Any, masked: bool, levels: Levels | None
+) -> Problem:
     for space in (observation_space, action_space):
         if not isinstance(space, spaces.Space):
             raise InputError(f"An agent needs two Gymnasium spaces, not {type(space).__name__}.")
-    observations, actions = Codec(observation_space), Codec(action_space)
-    if actions.count is None:
-        raise InputError(f"The actions are {action_space}; madqn needs discrete ones.")
-    arms = Arms.single(observations.count or 0, actions.count)
+    observations, actions = Codec(observation_space), action_codec(action_space, levels)
+    arms = Arms.single(observations.count or 0, actions.count or 0)
     return Problem("own loop", observations, actions, arms, masked=masked)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from madqn.core.arms import Arms
 from madqn.core.errors import InputError
+from madqn.core.grid import described_actions
 from madqn.core.outcomes import Outcomes
 from madqn.core.problem import Problem
 from madqn.core.spaces import Codec
@@ -79,7 +80,7 @@ def unpack(
     def made() -> Problem:
         source = trusted_env(config, env)
         options = config.env_kwargs if isinstance(source, str) or callable(source) else {}
-        problem = open_problem(source, options, trusted_mask(config, mask))
+        problem = open_problem(source, options, trusted_mask(config, mask), saved.actions.levels)
         if how := _difference(problem, saved, description.get("stepped", False), own_limit):
             raise InputError(
                 f"{problem.name} is not the environment that this run was trained on: {how}. "
@@ -94,7 +95,7 @@ def unpack(
 
     if env is not None and description.get("external"):  # Now there is one to train on.
         options = config.env_kwargs if isinstance(env, str) or callable(env) else {}
-        given = open_problem(env, options, trusted_mask(config, mask))
+        given = open_problem(env, options, trusted_mask(config, mask), saved.actions.levels)
         if not given.has_spaces_of(saved):
             raise InputError(given.unlike(saved))
         return given
@@ -111,7 +112,7 @@ def _stored(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Probl
     details = {name: description[name] for name in _DETAILS}
     problem = Problem(
         observations=Codec.described(description["observations"]),
-        actions=Codec.described(description["actions"]),
+        actions=described_actions(description["actions"]),
         arms=Arms(**_tupled(part("arms."))),
         outcomes=Outcomes(**part("outcomes.")) if part("outcomes.") else None,
         **_tupled(details),

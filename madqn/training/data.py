@@ -10,6 +10,7 @@ from gymnasium import spaces
 from madqn.core.arms import Arms
 from madqn.core.errors import InputError
 from madqn.core.experience import Transition
+from madqn.core.grid import MOST_POINTS, Levels, action_codec
 from madqn.core.problem import Problem
 from madqn.core.spaces import MOST_STATES, Codec
 from madqn.io.transitions import Records, read_records
@@ -18,13 +19,14 @@ from madqn.training.checkpoint import FILE_NAME, Checkpoint
 from madqn.training.encoding import encoded_step, legal_at
 from madqn.training.journal import Journal
 
-_MOST_ACTIONS = 10_000
-
 _log = logging.getLogger("madqn")
 
 
 def read_data(
-    source: Any, problem: Problem | None, mask: MaskFunction | None = None
+    source: Any,
+    problem: Problem | None,
+    mask: MaskFunction | None = None,
+    levels: Levels | None = None,
 ) -> tuple[Transition, Problem]:
     """Arrays [steps, arms], and `problem` or, with none, one with the spaces that the data show.
 
@@ -36,7 +38,7 @@ def read_data(
     if isinstance(source, Checkpoint):
         return _of_a_run(source, problem)
     records = read_records(source)
-    problem = problem or _problem_of(records)
+    problem = problem or _problem_of(records, levels)
     steps = []
     for row, step in enumerate(zip(*records.columns, strict=True)):
         try:
@@ -71,29 +73,29 @@ def _unlabelled(step: Transition, problem: Problem) -> Transition:
     )
 
 
-def _problem_of(records: Records) -> Problem:
+def _problem_of(records: Records, levels: Levels | None) -> Problem:
     observation, action, _, next_observation, *_ = records.columns
     seen, taken = records.spaces or (
         _space_of([*observation, *next_observation], records),
-        _space_of(action, records, finite=True),
+        _space_of(action, records, of_actions=True),
     )
     if records.spaces is None:
         _log.warning(
             "With no env, the observations are taken as %s and the actions as %s.", seen, taken
         )
-    observations, actions = Codec(seen), Codec(taken)
-    if not 0 < (actions.count or 0) <= _MOST_ACTIONS:
+    observations, actions = Codec(seen), action_codec(taken, levels)
+    if (actions.count or 0) > MOST_POINTS:
         raise InputError(f"{records.source}: the actions must be a few whole numbers, not {taken}.")
     return Problem(
         "data", observations, actions, Arms.single(observations.count or 0, actions.count or 0)
     )
 
 
-def _space_of(elements: Any, records: Records, finite: bool = False) -> spaces.Space:
-    """Floats are measurements even where they are whole, unless the space must be `finite`."""
+def _space_of(elements: Any, records: Records, of_actions: bool = False) -> spaces.Space:
+    """Floats are measurements even where they are whole, unless they are actions."""
     try:
         values = np.array(elements)
-        whole = (values % 1 == 0).all() and (finite or values.dtype.kind != "f")
+        whole = (values % 1 == 0).all() and (of_actions or values.dtype.kind != "f")
     except (TypeError, ValueError):
         raise InputError(
             f"{records.source} has more than arrays of numbers of one shape, so it does not show "
@@ -108,7 +110,10 @@ def _space_of(elements: Any, records: Records, finite: bool = False) -> spaces.S
                 if low.ndim
                 else spaces.Discrete(sizes, start=low)
             )
-    return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float64)
+    values = values.reshape(len(values), *values.shape[1:] or (1,))
+    known = np.nan_to_num(values, posinf=0, neginf=0)  # Such a row is refused later, by its line.
+    low, high = (known.min(0), known.max(0)) if of_actions else (-np.inf, np.inf)
+    return spaces.Box(low, high, values.shape[1:], np.float64)
 
 
 def _of_a_run(saved: Checkpoint, problem: Problem | None) -> tuple[Transition, Problem]:
@@ -119,6 +124,7 @@ def _of_a_run(saved: Checkpoint, problem: Problem | None) -> tuple[Transition, P
     ):
         raise InputError(
             f"The data are from {own.name}, whose spaces are not those of {problem.name}."
+            + f" Its actions are {own.actions}." * bool(own.actions.levels)
         )
     problem, ring = (
         problem or own,

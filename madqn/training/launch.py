@@ -73,17 +73,17 @@ def start(settings: Mapping[str, Any], config_file: Path | str | None = None) ->
     if config_file is not None:
         given = overlaid(read_settings(config_file), given)
     problem, plugins = None, _with_mask(plugins, given)
-    mask = plugins.action_mask or given.get("action_mask")
+    mask, levels = plugins.action_mask or given.get("action_mask"), given.get("action_levels")
     if plugins.env is not None:
         if isinstance(plugins.env, VectorEnv):
             given.setdefault("seeds", plugins.env.num_envs)
-        problem = open_problem(plugins.env, given.get("env_kwargs", {}), mask)
+        problem = open_problem(plugins.env, given.get("env_kwargs", {}), mask, levels)
         given["env"] = f"<{problem.name}>"
     elif given.get("env", "<data>") != "<data>":
         given["env"], given["env_kwargs"] = pinned(
             given["env"], given.get("env_kwargs", {}), given.get("seed", 0)
         )
-        problem = open_problem(given["env"], given["env_kwargs"], mask)
+        problem = open_problem(given["env"], given["env_kwargs"], mask, levels)
         plugins = plugins._replace(env=given["env"])
     elif "data" in given and given.setdefault("steps", 0) == 0:
         given["env"] = "<data>"
@@ -108,7 +108,7 @@ def stored_data(
         raise InputError(f"data was the object {source}. From Python, pass data= again.")
     trainer = getattr(source, "trainer", None)  # A run, or an agent.
     source = Checkpoint.of(trainer) if isinstance(trainer, Trainer) else source
-    return read_data(source, problem, plugins.action_mask)
+    return read_data(source, problem, plugins.action_mask, given.get("action_levels"))
 
 
 def resume(saved: Checkpoint | Trainer, settings: Mapping[str, Any]) -> Trainer:

@@ -4,6 +4,7 @@ import copy
 import math
 from functools import reduce
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -27,17 +28,16 @@ class GreedyPolicy(nn.Module):
     or traced module keeps nothing between calls.
     """
 
-    lows: Tensor
-    sizes: Tensor
-    strides: Tensor
+    actions: Tensor
 
     def __init__(self, q_values: "Values", actions: Codec, recalled: Recalled | None) -> None:
         super().__init__()
         self.recalled = recalled
         self._trails: Tensor | None = None
-        self.q_values, self.shape = q_values, actions.space.shape
+        self.q_values = q_values
         self.dimensions = [size for _, size in actions.ranges]
-        _register_digits(self, actions)
+        every = actions.decode_all(np.arange(actions.count or 0))
+        self.register_buffer("actions", torch.from_numpy(every))
 
     def forward(
         self, observation: Tensor, action_mask: Tensor | None = None, earlier: Tensor | None = None
@@ -49,8 +49,7 @@ class GreedyPolicy(nn.Module):
             q = self.recalled(self._remembered(self.recalled, observation, earlier), q)
         if action_mask is not None:
             q = q.masked_fill(action_mask == 0, -torch.inf)
-        digits = self.lows + q.argmax(1, keepdim=True) // self.strides % self.sizes
-        return digits if self.shape is None else digits.view(-1, *self.shape)
+        return self.actions.index_select(0, q.argmax(1))
 
     def reset(self) -> None:
         """Forget the observations so far, as episodes start."""
@@ -88,7 +87,10 @@ class TableValues(nn.Module):
     def __init__(self, table: Tensor, observations: Codec) -> None:
         super().__init__()
         self.register_buffer("table", table)
-        _register_digits(self, observations)
+        lows, sizes = zip(*observations.ranges, strict=True)
+        strides = [math.prod(sizes[place + 1 :]) for place in range(len(sizes))]
+        for name, values in (("lows", lows), ("sizes", sizes), ("strides", strides)):
+            self.register_buffer(name, torch.tensor(values))
         shape = observations.space.shape
         self.shape = (len(self.lows),) if shape is None else shape
 
@@ -184,10 +186,3 @@ def _batch(given: Tensor, shape: tuple[int, ...], what: str = "observation") -> 
             f"Each {what} must have the shape {list(shape)}, but the batch has {list(given.shape)}."
         )
     return given.reshape(-1, *shape)
-
-
-def _register_digits(module: nn.Module, codec: Codec) -> None:
-    lows, sizes = zip(*codec.ranges, strict=True)
-    strides = [math.prod(sizes[place + 1 :]) for place in range(len(sizes))]
-    for name, values in (("lows", lows), ("sizes", sizes), ("strides", strides)):
-        module.register_buffer(name, torch.tensor(values))

@@ -43,6 +43,7 @@ def _rules(config: Config, problem: Problem) -> Iterator[tuple[bool, Iterable[st
     yield not problem.arms.is_bandit, ["beta", "price_every"], f"{algo} learns no indices"
     yield agent.anchored, ["beta", "price_every"], "anchor holds the indices"
     yield not config.default_schedule, ["assist_gap", "assist_growth"], "there is a schedule"
+    yield not problem.actions.levels, ["action_levels"], "the actions are discrete"
     yield counted, ["prototypes", "trust"], "observations are not vectors"
     counts = only_counts(problem, config.model, config.encoder)
     yield counts, ["prototypes", "trust"], "there is no model of dynamics"

@@ -26,7 +26,7 @@ from madqn.agents.settings import (
     TDSettings,
 )
 from madqn.core.errors import InputError
-from madqn.core.validation import Lower, Settings, validated
+from madqn.core.validation import Lower, Settings, listed, validated
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -41,6 +41,10 @@ def _from_json(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
+def _levels(value: Any) -> list[Any]:
+    return listed(json.loads(value) if isinstance(value, str) and "[" in value else value)
+
+
 class ProblemSettings(Settings):
     """the problem"""
 
@@ -53,6 +57,11 @@ class ProblemSettings(Settings):
     action_mask: Annotated[bool | str, Field(union_mode="left_to_right")]
     """Obey the environment's action masks, or those of a function of the observation, given as
     module:name. Default: if it has any, and is not Gymnasium's own."""
+    action_levels: Annotated[list[float] | list[list[float]], BeforeValidator(_levels)] | None = (
+        None
+    )
+    """The grid over real-valued actions: how many values each dimension has (5, or 5,3), or the
+    values themselves ('[[-1, 0, 1]]'). Default: 5 for one dimension, and otherwise 3 each."""
     data: str | None = None
     """Transitions to start from: a table, an .npz file, a run's folder or a Minari id."""
 

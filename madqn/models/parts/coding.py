@@ -58,8 +58,7 @@ class Coding:
         self.problem = problem
         self.parts = list(parts_of(problem.observations.space, "state"))
         self._lows, self._highs = np.array([part[1:3] for part in self.parts]).T
-        every = problem.actions.decode_all(np.arange(problem.action_count))
-        self._actions = every.reshape(len(every), -1)
+        self._actions = problem.actions.digits(np.arange(problem.action_count))
         cells = [
             (place, value, part.one_hot)
             for place, part in enumerate(self.parts)
@@ -73,7 +72,8 @@ class Coding:
     def names(self) -> list[str]:
         """Of all columns."""
         states = [part.name for part in self.parts]
-        actions = [part.name for part in parts_of(self.problem.actions.space, "action")]
+        name = "level" if self.problem.actions.levels else "action"
+        actions = [part.name for part in parts_of(self.problem.actions.space, name)]
         return [*states, *actions, "time", *(f"{name}'" for name in states), "ended"]
 
     def columns(self, seen: np.ndarray) -> Columns:
@@ -86,7 +86,7 @@ class Coding:
     def states(self, observations: np.ndarray) -> np.ndarray | None:
         """[observations, parts], or None unless they are all whole numbers."""
         if self.problem.state_count:
-            return self.problem.observations.decode_all(observations).reshape(-1, len(self.parts))
+            return self.problem.observations.digits(observations)
         vectors = observations[:, : len(self._owner)]
         if (vectors % 1).any() or (abs(vectors) >= _LARGEST).any():
             return None
