@@ -14,7 +14,7 @@ from toys import assert_same_learning
 import madqn
 from madqn.agents import optimism
 from madqn.core.spaces import Codec
-from madqn.models.parts import batch, plan
+from madqn.models.parts import batch, plan, trees
 from madqn.models.parts.columns import Columns
 from madqn.models.parts.data import Data
 from madqn.models.parts.description import described
@@ -110,6 +110,16 @@ def test_one_exception_counts_where_all_is_certain():
     mdp = plan.parts_mdp(sampled(step, [10, 10, 2]), PARTS_ALONE, 0)
     assert row(mdp, (6, 4, 0), 1)[0] == pytest.approx({(6, 4, 1): 1})
     assert row(mdp, (3, 4, 0), 1)[0] == pytest.approx({(3, 4, 0): 1})
+
+
+def test_a_certain_leaf_costs_one_label_however_many_samples_it_has():
+    def nats(samples):
+        sides = np.arange(2 * samples).reshape(2, -1)
+        tree = trees.Split((), 0, False, *map(trees.Leaf, sides))
+        return -trees.evidence(tree, np.repeat([0, 1], samples), certain=True)
+
+    # Under a Dirichlet prior of 1/4 each, the first label has 1/2, and the other 0.25 / 1.5.
+    assert [nats(3), nats(300)] == pytest.approx([np.log(2 * 6)] * 2)
 
 
 def test_noise_that_is_uneven_is_not_taken_for_structure():

@@ -93,9 +93,9 @@ def _law(
     steps = rows[:, column] - evaluated(anchor, rows) - np.rint(values_of(drift, rows)).astype(int)
     distinct, classes = np.unique(steps, return_inverse=True)
     width = math.ceil(len(distinct) / _MOST_CLASSES)
-    tree, _, cost = grow(features, classes // width, certain)
+    tree, _, cost = grow(features, classes := classes // width, certain)
     cost += len(anchor) * math.log(len(features)) + len(distinct) + len(rows) * math.log(width)
-    return evidence(tree, classes // width) - cost, PartLaw(anchor, drift, tree, steps)
+    return evidence(tree, classes, certain) - cost, PartLaw(anchor, drift, tree, steps)
 
 
 def _anchors(inputs: np.ndarray, outcome: np.ndarray, part: int, columns: Columns) -> list[Sum]:

@@ -111,11 +111,16 @@ def grow(features: list[Feature], target: np.ndarray, certain: bool) -> Grown:
     return grown(np.arange(len(target)), 0, _PATIENCE)
 
 
-def evidence(tree: Tree, classes: np.ndarray) -> float:
-    """The log of their chance, each being predicted from those before it in its leaf."""
-    count = int(classes.max()) + 1
+def evidence(tree: Tree, classes: np.ndarray, certain: bool) -> float:
+    """The log of their chance, each being predicted from those before it in its leaf.
+
+    Where they are `certain`, one tells all of a leaf's, and is predicted from the other leaves'.
+    """
+    count, groups = int(classes.max()) + 1, [classes[leaf.samples] for leaf in tree.leaves]
+    if certain:
+        groups = [np.concatenate([np.unique(own) for own in groups])]
     gammas = _log_gammas(len(classes), count)
-    tallies = (np.bincount(classes[leaf.samples], minlength=count) for leaf in tree.leaves)
+    tallies = (np.bincount(own, minlength=count) for own in groups)
     return sum(_evidence(own.astype(float), count, gammas) for own in tallies)
 
 
