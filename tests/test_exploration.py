@@ -160,6 +160,12 @@ def test_a_gamble_is_retried_while_nothing_else_pays():
     assert trained(Levers(pay), 100).act(0) == 0
 
 
+@pytest.mark.slow
+def test_few_seeds_keep_to_the_worse_way_over_a_slippery_lake():
+    run = madqn.train("FrozenLake8x8-v1", algo="maql", steps=32_000, seeds=60, seed=1_000)
+    assert (run.metrics.groupby("seed").score.max() < 0.95).sum() <= 6
+
+
 def test_early_bad_luck_does_not_fix_the_choice_between_two_coins():
     P, R = np.zeros((2, 3, 2, 3))
     P[0], P[1:, :, 1], R[0, :, 1] = [[0, 0.42, 0.58], [0, 0.46, 0.54]], 1, 1

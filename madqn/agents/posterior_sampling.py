@@ -17,9 +17,9 @@ from madqn.planning.pooling import Exit, solve_pooled, solve_with
 from madqn.planning.posterior import noisiness, posterior, repeating
 
 _TOLERANCE = 1e-2
-_DRAW = 0.5
+_DRAW = 0.75
 """Of a standard deviation. Full draws add up along a path, and chase noise."""
-_SETTLED = 1_000
+_SETTLED = 100
 """The visits to the mean pair by which neglected pairs get all the benefit of the doubt."""
 _PRIZE = 12
 """A new state is hoped to be worth this many episodes' rewards more than the best known one."""
