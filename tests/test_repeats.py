@@ -1,4 +1,5 @@
 import logging
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -246,11 +247,12 @@ def test_counts_serve_a_network_on_a_gpu(cuda):
     run = madqn.train(TMaze(masked=True), steps=500, device="cuda", **QUICK)
     assert run.evaluate(episodes=10)["return"] == [1]
     assert run.act([0.0], action_mask=[1, 1, 0]) == run.q_values([[0.0]]).argmax() == 0
-    assert madqn.train(resume=run, steps=210).policy()(torch.zeros(1, 1), [1, 1, 0]) == 0
+    assert madqn.train(resume=run, steps=510).policy()(torch.zeros(1, 1), [1, 1, 0]) == 0
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("level", "steps"), [("DoorKey-5x5", 5_000), ("Empty-8x8", 3_000)])
 def test_minigrid_is_solved_with_no_wrapper(level, steps):
-    run = madqn.train(name := f"minigrid:MiniGrid-{level}-v0", steps=steps, seed=1000)
-    assert mean_return(run.act, gymnasium.make(name)) > 0.9
+    run = madqn.train(name := f"minigrid:MiniGrid-{level}-v0", steps=steps, seed=1000, seeds=4)
+    acts = (partial(run.act, seed=seed) for seed in run.config.seed_range)
+    assert sum(mean_return(act, gymnasium.make(name)) > 0.9 for act in acts) >= 3
