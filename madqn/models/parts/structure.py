@@ -61,9 +61,10 @@ def find_structure(columns: Columns, rows: np.ndarray, rewards: np.ndarray) -> S
         merit, law = max(options, key=lambda option: option[0])
         if np.mean([len(set(law.steps[leaf.samples])) for leaf in law.tree.leaves]) >= _WIDE:
             drift, cost = spline(law.steps.astype(float), 0, [law.anchor])
-            own = features(part, [law.anchor, *earlier], certain)
-            other, drifting = _law(law.anchor, drift, rows, column, own, certain)
-            law = drifting if other - len(drift) * cost > merit else law
+            if drift:
+                own = features(part, [law.anchor, *earlier], certain)
+                other, drifting = _law(law.anchor, drift, rows, column, own, certain)
+                law = drifting if other - len(drift) * cost > merit else law
         laws.append(law)
 
     derived = [law.anchor for law in laws if law.anchor] + [
