@@ -1,7 +1,7 @@
 """Steps to a good policy on each problem of the suite, and their ratio to those of `dqn`.
 
     pip install -e ".[suite]"
-    python benchmarks/suite.py [--group tuned|untuned|extra] [--methods default,dqn] [PROBLEM...]
+    python benchmarks/suite.py [--group NAME] [--methods default,dqn] [PROBLEM...]
 
 Only the seeds that --results lacks are trained, so runs made apart or on another machine join up.
 """
@@ -33,7 +33,11 @@ METHODS = {
     "counts": {"model": "counts"},
     "epsilon": {"exploration": "epsilon"},
     "maql": {"algo": "maql"},
+    "unimagined": {"imagined": 0},
 }
+VECTORS = GROUPS["vectors-tuned"] | GROUPS["vectors-untuned"]
+VECTOR_BASELINE = {"algo": "dqn"}
+"""Its defaults for vectors are the best of tune_dqn.py."""
 
 
 def stored(folder):
@@ -150,7 +154,8 @@ def main():
     for problem in [] if given.report else [name for own in groups.values() for name in own]:
         steps = min(TASKS[problem].budget, given.steps or np.inf)
         for method in given.methods:
-            settings = METHODS[method] | {"steps": steps, "device": given.device}
+            own = VECTOR_BASELINE if method == BASELINE and problem in VECTORS else METHODS[method]
+            settings = own | {"steps": steps, "device": given.device}
             missing = [seed for seed in seeds if seed not in known[problem, method]]
             for batch in batches(missing, given.batch):
                 jobs.append(delayed(measure)(given.results, problem, method, batch, settings))

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import gymnasium
+
 from madqn.problems.catalog import open_problem
-from tasks import control, outside, textbook
+from tasks import control, outside, sensed, textbook
 from tasks.blackjack import blackjack
 
 GOOD = 0.9
@@ -28,6 +30,18 @@ def _named(name, **options):
 def _minigrid(name, best_return, episodes):
     """The best return is the mean over the layouts, each by its shortest way."""
     return Task(partial(outside.minigrid, name), "return", GOOD * best_return, episodes=episodes)
+
+
+def _sensed(make, level, budget=25_600):
+    return Task(lambda: make, "return", level, budget, episodes=10)
+
+
+def _gymnasium(name, level, budget=25_600, **options):
+    return _sensed(partial(gymnasium.make, name, **options), level, budget)
+
+
+def _minatar(game, level):
+    return Task(partial(sensed.minatar, game), "return", level, 102_400, episodes=10)
 
 
 GROUPS = {
@@ -63,5 +77,29 @@ GROUPS = {
         name: Task(getattr(control, name))
         for name in ("tandem", "reservoir", "fishery", "crossing", "depot", "epidemic")
     },
+    "vectors-tuned": {
+        "cart-pole": _gymnasium("CartPole-v1", 475),
+        "acrobot": _gymnasium("Acrobot-v1", -100),
+        "mountain-car": _gymnasium("MountainCar-v0", -110),
+        "real-mountain-car": _gymnasium("MountainCarContinuous-v0", 90),
+        "pendulum": _gymnasium("Pendulum-v1", -250),
+        "lander": _gymnasium("LunarLander-v3", 200),
+        "noisy-cart-pole": _sensed(sensed.noisy("CartPole-v1", [0.1, 0.2, 0.03, 0.3]), 400),
+        "float-inventory": _sensed(sensed.limited(sensed.Inventory, 100), -480),
+        "breakout": _minatar("breakout", 9),
+        "space-invaders": _minatar("space_invaders", 33),
+    },
+    "vectors-untuned": {
+        "inverted-pendulum": _gymnasium("InvertedPendulum-v5", 950),
+        "double-pendulum": _gymnasium("InvertedDoublePendulum-v5", 5_000),
+        "hopper": _gymnasium("Hopper-v5", 1_000),
+        "puddles": _sensed(sensed.limited(sensed.Puddles, 500), -45),
+        "noisy-pendulum": _sensed(sensed.noisy("Pendulum-v1", [0.1, 0.1, 0.5]), -300),
+        "real-lander": _gymnasium("LunarLanderContinuous-v3", 200),
+        "windy-lander": _gymnasium("LunarLander-v3", 150, enable_wind=True),
+        "asterix": _minatar("asterix", 3),
+        "freeway": _minatar("freeway", 25),
+        "seaquest": _minatar("seaquest", 3),
+    },
 }
-TASKS = GROUPS["tuned"] | GROUPS["untuned"] | GROUPS["extra"]
+TASKS = {name: task for group in GROUPS.values() for name, task in group.items()}

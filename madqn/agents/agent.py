@@ -13,6 +13,7 @@ from torch import Tensor
 from madqn.agents import schedule
 from madqn.agents.assist import Assist
 from madqn.agents.choosing import Choice, choice_outside_the_step
+from madqn.agents.deep.imagining import PERIOD
 from madqn.agents.learner import Learner
 from madqn.agents.plugins import Plugins
 from madqn.agents.repeats import Repeats
@@ -35,7 +36,8 @@ class BatchAgent:
         self.mb_updates = np.zeros(self.settings.seeds, np.int64)
         self.assists: list[tuple[float, float]] = []
         """For each MBUpdate, the mean step of its seeds and how far it moved their Q."""
-        self._assist_step = self._assist_episode = self._sample_step = np.full(len(self.due), NEVER)
+        self._assist_step = self._assist_episode = np.full(len(self.due), NEVER)
+        self._sample_step = self._imagine_step = self._assist_step
 
     @property
     def clocks(self) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +93,10 @@ class BatchAgent:
             until_step = np.minimum(until_step, steps + learner.experience.capacity)
         if self.samples_posterior:
             self._sample_step = schedule.next_sample(steps, self.prior_steps)
-        until_step = np.minimum.reduce([until_step, self._assist_step, self._sample_step])
+        if self.assist and self.assist.imagined_states:
+            self._imagine_step = schedule.next_multiple(PERIOD, steps)
+        stops = [until_step, self._assist_step, self._sample_step, self._imagine_step]
+        until_step = np.minimum.reduce(stops)
         actor = learner.experience.actor
         actor.until_step.copy_(torch.from_numpy((until_step + self.prior_steps) * ~self.due))
         actor.until_episode.copy_(torch.from_numpy(np.minimum(until_episode, self._assist_episode)))
@@ -113,6 +118,8 @@ class BatchAgent:
         if self.settings.algorithm.assisted:
             arrived = (steps == self._assist_step) | (episodes == self._assist_episode)
             self.due |= arrived & (steps >= self.settings.schedule.assist_from)
+        if self.assist and (stale := (steps == self._imagine_step) & ~self.due).any():
+            self.assist.imagine(self._on_device(stale))
 
     def assist_due(self, supported_only: bool = False) -> None:
         """Where counts take the place of the assist's model, that rests."""
@@ -149,8 +156,7 @@ class BatchAgent:
     def _current_model(self) -> MDP | None:
         if not (self.assist and self.learner.problem.state_count):
             return None
-        self.assist.model.observe()
-        return self.assist.model.estimate(seen_only=False, supported_only=False).mdp
+        return self.assist.current_mdp()
 
     def _on_device(self, seeds: np.ndarray) -> Tensor:
         return torch.tensor(seeds, device=self.learner.device)

@@ -12,7 +12,9 @@ import torch
 from madqn.agents.agent import BatchAgent
 from madqn.agents.assist import Assist
 from madqn.agents.deep.building import user_modules
+from madqn.agents.deep.imagining import imagined_states, kind_of
 from madqn.agents.deep.learner import NetworkLearner
+from madqn.agents.deep.vector_learner import VectorLearner
 from madqn.agents.devices import choose_device
 from madqn.agents.learner import Learner, observation_dtype
 from madqn.agents.plugins import Plugins, is_own
@@ -28,7 +30,6 @@ from madqn.core.memory import require_memory
 from madqn.core.problem import Problem
 from madqn.core.spaces import Codec
 from madqn.models.vectors.model import WIDEST_MODEL
-from madqn.nn.convolution import picture_shape
 
 _TABLE: dict[str, dict[str, object]] = {
     "schedule": dict.fromkeys(SCHEDULES)
@@ -54,17 +55,10 @@ def make_agent(
     )
     pricing = initial_pricing(problem.arms, prices, settings.seeds, device)
     if is_network:
-        return _assisted(NetworkLearner(problem, settings, pricing, modules), plugins)
+        network = NetworkLearner if problem.state_count else VectorLearner
+        return _assisted(network(problem, settings, pricing, modules), plugins)
     table = TableLearner if problem.episodic else ArmsTableLearner
     return _assisted(table(problem, settings, pricing), plugins)
-
-
-def only_counts(problem: Problem, model: str, encoder: str | None) -> bool:
-    """Whether vectors have no model unless they repeat. Pixels have no dynamics to learn."""
-    if problem.state_count or model != "auto":
-        return not problem.state_count and model == "counts"
-    codec = problem.observations
-    return not encoder and (codec.width > WIDEST_MODEL or picture_shape(codec.space) is not None)
 
 
 @contextmanager
@@ -83,7 +77,7 @@ def _assisted(learner: Learner, plugins: Plugins) -> BatchAgent:
     problem, settings, model = learner.problem, learner.settings, learner.settings.assist.model
     assist = repeats = None
     if settings.algorithm.assisted:
-        if only_counts(problem, model, settings.architecture.encoder):
+        if not problem.state_count and kind_of(problem, settings) == "counts":
             steps = learner.experience.actor.step
             learner.rely(steps == 0, steps * 0.0)
         else:
@@ -141,8 +135,8 @@ def _bytes(
     if settings.algorithm.learner == "network":
         size += 20 * (weights + states * hidden[0] * settings.architecture.embedding)
         size += 8 * replay.batch_size * (replay.batch_size + 2 * sum(hidden))
-    counts = only_counts(problem, settings.assist.model, settings.architecture.encoder)
-    if settings.algorithm.assisted and not (states or counts):
+    size += imagined_states(problem, settings) * (problem.action_count + 4) * 4 * observation
+    if settings.algorithm.assisted and kind_of(problem, settings) == "dynamics":
         prototypes = min(settings.assist.prototypes, 2 * replay.buffer_size, 2 * steps)
         size += prototypes * problem.action_count * (500 + 4 * min(observation, 4 * WIDEST_MODEL))
     return settings.seeds * size

@@ -7,14 +7,18 @@ import torch
 from torch import Tensor
 
 from madqn.agents import optimism, posterior_sampling
+from madqn.agents.deep.imagining import imagined_states, kind_of
 from madqn.agents.deep.learner import NetworkLearner
+from madqn.agents.deep.vector_learner import VectorLearner
 from madqn.agents.learner import Learner
 from madqn.agents.plugins import Plugins, is_own, mb_update_of, one_for_each
 from madqn.core.errors import InputError
+from madqn.core.mdp import MDP
 from madqn.models import own
 from madqn.models.auto import WithParts
 from madqn.models.counts import Counts
-from madqn.models.model import Estimate, Model
+from madqn.models.grids.model import GridModel
+from madqn.models.model import Estimate, FiniteModel, Model
 from madqn.models.parts.coding import MOST_PARTS, may_have_parts
 from madqn.models.parts.model import PartsModel
 from madqn.models.vectors.model import Options, VectorModel
@@ -51,16 +55,34 @@ class Assist:
         if self._parts:
             self._parts.validate(seeds)
         if (others := seeds & ~self._by_parts).any():
-            if self._forgets_at_updates:
-                assert isinstance(self._other, Counts)
-                self._other.forget(self._on_device(others))
-            moves.append(self._teach(self._other.estimate(seen_only, supported_only), others))
+            moves += self._update_other(others, seen_only, supported_only)
         if self._parts and (seeds := seeds & self._by_parts).any():
             for estimate, some in self._parts.estimates(seeds, seen_only, supported_only):
                 moves.append(self._teach(estimate, some))
             learner.rely(self._on_device(seeds), torch.ones_like(due, dtype=torch.float64))
+        self.imagine(due)
         distance, pairs = np.reshape(moves, (-1, 2)).sum(0)
         return float(distance / max(pairs, 1))
+
+    @cached_property
+    def imagined_states(self) -> int:
+        return imagined_states(self.learner.problem, self.learner.settings)
+
+    def imagine(self, due: Tensor) -> None:
+        """Renew the imagined states of the seeds that are `due`, if they have TD updates to use."""
+        if not self.imagined_states:
+            return
+        learner, model = self.learner, self._other
+        assert isinstance(learner, VectorLearner) and isinstance(model, VectorModel | GridModel)
+        learner.imagine(due, None)
+        if (seeds := due & (model.trust > 0) & ~learner.rests).any():
+            learner.imagine(seeds, model.imagined(seeds, self.imagined_states))
+
+    def current_mdp(self) -> MDP:
+        """Over all numbered states."""
+        assert isinstance(self._other, Counts)
+        self._other.observe()
+        return self._other.estimate(seen_only=False, supported_only=False).mdp
 
     def resample(self, due: Tensor) -> None:
         """Give the seeds that are `due` another Q to explore by."""
@@ -77,11 +99,39 @@ class Assist:
         """Which model the seed at this position believes, and what that has found."""
         name = self.learner.settings.assist.model
         if not is_own("model", name):
-            name = "counts" if self.learner.problem.state_count else "dynamics"
+            name = kind_of(self.learner.problem, self.learner.settings)
         if not (self._parts and self._parts.believed[seed]):
-            return name
+            return name + self._manner(seed)
         gain = f"parts, which predict held-out steps {self._parts.verdict(seed).gain:.2g} nats"
         return "\n  ".join([f"{gain} better than counts", *self._parts.structure(seed)])
+
+    def _update_other(
+        self, seeds: np.ndarray, seen_only: bool, supported_only: bool
+    ) -> list[tuple[float, float]]:
+        model, due = self._other, self._on_device(seeds)
+        if isinstance(model, GridModel):
+            model.learn(due)
+            self.learner.rely(due, due * 0.0)
+            return []
+        if isinstance(model, VectorModel):
+            seeds = model.learn(due, supported_only).numpy(force=True)
+        elif self._forgets_at_updates:
+            assert isinstance(model, Counts)
+            model.forget(due)
+        if not seeds.any():
+            return []
+        return [self._teach(model.estimate(seen_only, supported_only), seeds)]
+
+    def _manner(self, seed: int) -> str:
+        learner, model = self.learner, self._other
+        if not (isinstance(learner, VectorLearner) and isinstance(model, VectorModel | GridModel)):
+            return ""
+        if not model.trust[seed]:
+            return ", not trusted"
+        imagines = self.imagined_states and not learner.rests[seed]
+        return ", by imagined states" * bool(imagines) + ", with memory" * bool(
+            learner.remembers[seed]
+        )
 
     @property
     def _forgets_at_updates(self) -> bool:
@@ -111,7 +161,8 @@ class Assist:
 
     def _make_parts(self) -> PartsModel | None:
         learner, name = self.learner, self.learner.settings.assist.model
-        if name not in ("auto", "parts") or not may_have_parts(learner.problem):
+        wanted = name in ("auto", "parts") and kind_of(learner.problem, learner.settings) != "rule"
+        if not (wanted and may_have_parts(learner.problem)):
             if name == "parts":
                 raise InputError(f"model=parts needs states of 2 to {MOST_PARTS} numbers.")
             return None
@@ -125,7 +176,7 @@ class Assist:
             forced=name == "parts",
         )
 
-    def _make_model(self) -> Model:
+    def _make_model(self) -> FiniteModel | GridModel:
         learner, problem, settings = self.learner, self.learner.problem, self.learner.settings
         is_users = is_own("model", settings.assist.model)
         if problem.state_count:
@@ -134,13 +185,16 @@ class Assist:
                 if is_users
                 else Counts(learner.experience)
             )
-        supervised = settings.anchored and not problem.masked
+        assert isinstance(learner, VectorLearner)
+        if kind_of(problem, settings) == "rule":
+            seeds = settings.seed_range
+            return GridModel(problem, learner.experience, learner.values_of, seeds, settings.gamma)
         options = Options(
             settings.gamma,
             settings.assist.prototypes,
             settings.assist.trust,
             settings.guided,
-            supervised,
+            settings.anchored,
         )
         dynamics = partial(own.OwnDynamics, problem, self._own_models) if is_users else None
         return VectorModel(

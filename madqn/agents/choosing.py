@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from madqn.agents.deep.history import Episodes
 from madqn.agents.exploration import Exploration, Situation, only_legal
 from madqn.agents.learner import Learner
 from madqn.agents.plugins import Plugins, function_of, is_own
@@ -36,16 +37,22 @@ def choice_outside_the_step(
 
 
 def greedy_actions(
-    learner: Learner, repeats: Repeats | None, seed: int, observation: np.ndarray, legal: np.ndarray
+    learner: Learner,
+    repeats: Repeats | None,
+    episode: Episodes,
+    seed: int,
+    observation: np.ndarray,
+    legal: np.ndarray,
 ) -> np.ndarray:
     """[arms], for one seed and an observation laid out as the actor's is."""
     problem, pricing, gamma = learner.problem, learner.pricing, learner.settings.gamma
     actions = np.zeros(len(observation), np.int64)
     if problem.episodic:
         seen = torch.tensor(observation).to(learner.experience.actor.observation)
-        values = learner.q_values(seen)[seed, 0].cpu()
+        values = learner.q_values(recalled := episode(seen))[seed, 0].cpu()
         values = repeats.recall(seed, values, seen.cpu()) if repeats else values
         actions[:] = np.where(legal, values[0].numpy(force=True), -np.inf).argmax()
+        episode.last = recalled, torch.tensor(actions, device=seen.device)
     elif pricing.indexed:
         top_arms(
             pricing.indices(gamma)[seed].numpy(force=True),

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from madqn.agents.deep.history import Episodes
 from madqn.agents.settings import AgentSettings
 from madqn.arms.couplings import coupling_of
 from madqn.core import streams
@@ -96,6 +97,14 @@ class Learner(ABC):
             raise InputError("Observations are vectors here; pass those that you want values for.")
         states = torch.arange(self.problem.state_count, device=self.device)
         return self.q_values(states).numpy(force=True)
+
+    def episodes(self) -> Episodes:
+        """What gives a greedy policy the histories that it reads."""
+        return Episodes(0, self.problem.action_count)
+
+    def episode_in_training(self, observation: np.ndarray) -> Episodes:
+        """Of the first seed, as it is before `observation`."""
+        return self.episodes()
 
     def frozen_values(self) -> Callable[[np.ndarray], np.ndarray]:
         """Q as it is now, from observations [seeds, batch] to [seeds, batch, actions]."""

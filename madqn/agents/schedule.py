@@ -19,13 +19,13 @@ def next_step(schedule: ScheduleSettings, step: np.ndarray, prior: int) -> np.nd
             _next_of(_growing_gaps(schedule.assist_gap, schedule.assist_growth), step + prior)
             - prior
         )
-    return _next_multiple(schedule.assist_every_steps, step)
+    return next_multiple(schedule.assist_every_steps, step)
 
 
 def next_episode(schedule: ScheduleSettings, episode: np.ndarray) -> np.ndarray:
     if schedule.switch:
         return _next_of(np.array([*sorted(schedule.switch), NEVER]), episode)
-    return _next_multiple(schedule.assist_every_episodes, episode)
+    return next_multiple(schedule.assist_every_episodes, episode)
 
 
 def next_sample(step: np.ndarray, prior: int) -> np.ndarray:
@@ -37,7 +37,7 @@ def _next_of(moments: np.ndarray, clock: np.ndarray) -> np.ndarray:
     return moments[moments.searchsorted(clock, "right")]
 
 
-def _next_multiple(period: int | None, clock: np.ndarray) -> np.ndarray:
+def next_multiple(period: int | None, clock: np.ndarray) -> np.ndarray:
     return (clock // period + 1) * period if period else np.full_like(clock, NEVER)
 
 

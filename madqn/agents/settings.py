@@ -100,11 +100,13 @@ class AssistSettings(Settings):
     model: Name
     """auto (whichever predicts best), counts, parts, dynamics (vectors), or module:name."""
     memory: Annotated[int, Field(ge=0, le=100)]
-    """The most earlier observations that counts may tell a repeating one apart by."""
+    """The most earlier observations that a policy may read, where one hides the state."""
     prototypes: Annotated[int, Field(ge=32, le=1_000_000)]
     """The most states in the model of vector observations."""
+    imagined: Annotated[int, Field(ge=0, le=LARGEST_BATCH)]
+    """States from a model's rollouts in each TD update, where observations are vectors."""
     trust: Share | None = None
-    """Hold the weight of that model's targets at this. Default: by how well it predicts."""
+    """Move Q by this share of the way to a plan on prototypes. Default: 1, if it predicts."""
     mb_update: Name
     """pooled, solve, sweeps, prioritised, or module:name. Default: pooled; with --k, sweeps."""
     k: PositiveInt | None = None

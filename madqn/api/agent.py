@@ -110,7 +110,9 @@ class Agent:
             None if legal is None else (encoded_observation(problem, observation, None), legal)
         )
         if greedy:
-            return self.run.act(observation, action_mask=action_mask)
+            run = self.run
+            run.episodes[0] = self.trainer.learner.episode_in_training(seen)
+            return run.act(observation, action_mask=action_mask)
         with tuned_torch():
             actions = own_loop.act(self.trainer, seen, legal)
         return problem.actions.decode(int(actions[0])) if problem.episodic else actions

@@ -1,5 +1,6 @@
 """A trained run, as Python users hold it."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import torch
 
 from madqn.agents.assembly import tuned_torch
 from madqn.agents.choosing import greedy_actions
+from madqn.agents.deep.history import Episodes
 from madqn.core.errors import InputError
 from madqn.core.problem import Problem
 from madqn.io.writing import replacing
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 class Run:
     def __init__(self, trainer: Trainer, folder: Path | None = None) -> None:
         self.trainer, self.folder = trainer, folder
+        self.episodes: dict[int, Episodes] = defaultdict(trainer.learner.episodes)
+        """What `act` remembers for the seed at each position."""
 
     def __repr__(self) -> str:
         steps = self.trainer.clocks[0].max()
@@ -141,6 +145,7 @@ class Run:
             actions = greedy_actions(
                 learner,
                 self.trainer.agent.repeats,
+                self.episodes[position],
                 position,
                 seen,
                 np.array(True) if legal is None else legal,
@@ -149,6 +154,7 @@ class Run:
 
     def reset(self) -> None:
         """Let `act` forget the observations so far, as an episode starts. It is optional."""
+        self.episodes.clear()
         if repeats := self.trainer.agent.repeats:
             repeats.forget()
 

@@ -17,6 +17,7 @@ RANGE = 2**32
 EXPLORE, TIE, OUTCOME, OUTCOME_ALIAS, START, START_ALIAS, REPLAY, CONTEXT, NOISE, NETWORK_NOISE = (
     purpose << 24 for purpose in range(10)
 )
+IMAGINED = 10 << 24
 
 
 def keys(seeds: Iterable[int], stream: int = 0) -> np.ndarray:

@@ -36,6 +36,20 @@ def leaves(tree: Any) -> list[Tensor]:
     )
 
 
+def named_leaves(tree: Any, prefix: str = "") -> dict[str, Tensor]:
+    """By their paths, joined with dots. A dict may stand at the top."""
+    if isinstance(tree, Tensor):
+        return {prefix.rstrip("."): tree}
+    if isinstance(tree, tuple):
+        tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
+    parts = vars(tree) if isinstance(tree, Node) else tree or {}
+    return {
+        path: leaf
+        for name, part in parts.items()
+        for path, leaf in named_leaves(part, f"{prefix}{name}.").items()
+    }
+
+
 def with_leaves(tree: Tree, tensors: Iterable[Tensor]) -> Tree:
     remaining = iter(tensors)
     return map_leaves(lambda _: next(remaining), tree)

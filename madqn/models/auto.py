@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from madqn.models.model import Estimate, Model
+from madqn.models.model import Model
 from madqn.models.parts.model import PartsModel
 
 
@@ -18,9 +18,6 @@ class WithParts:
 
     def observe(self) -> None:
         self.other.observe()
-
-    def estimate(self, seen_only: bool, supported_only: bool) -> Estimate:
-        return self.other.estimate(seen_only, supported_only)
 
     def metrics(self) -> dict[str, Tensor]:
         gains = self.parts.verdicts[:, 0]

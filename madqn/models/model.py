@@ -1,8 +1,8 @@
-"""What a model is: it takes in transitions, and gives an MDP over some states."""
+"""What a model is: it takes in transitions, and gives an MDP or imagined states."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -17,6 +17,46 @@ class QFunction(Protocol):
     def fit(self, states: Tensor, targets: Tensor, mask: Tensor) -> None: ...
     def undoable(self) -> Callable[[Tensor], None]: ...
     def rely(self, seeds: Tensor, share: Tensor) -> None: ...
+
+
+class Imagined(NamedTuple):
+    """[seeds, items, ...]: what a model would teach a network, between MBUpdates."""
+
+    observation: Tensor
+    """With its history, if the network has room for one."""
+    target: Tensor
+    """For every action."""
+    weight: Tensor
+
+
+class Reader(QFunction, Protocol):
+    """What a model needs of a network that reads vectors. What it has `seen` [seeds, items, width]
+    is an observation, followed by its history if there is room for one."""
+
+    history_width: int
+
+    def stored(self, slots: Tensor) -> Tensor:
+        """What was seen at these slots of the replay buffer."""
+
+    def following(self, seen: Tensor, action: Tensor, observation: Tensor) -> Tensor:
+        """What is seen one step later."""
+
+    def history(self, seen: Tensor) -> Tensor:
+        """Standardised, or zeros for the seeds that do not use it."""
+
+    def greedy(self, seen: Tensor) -> tuple[Tensor, Tensor]:
+        """The best actions, and their values as TD targets take them."""
+
+    def remember(self, seeds: Tensor, spread: Tensor) -> None:
+        """Let these seeds use their history, whose entries have this `spread`."""
+
+    @property
+    def remembers(self) -> Tensor: ...
+    @property
+    def is_fitted(self) -> Tensor: ...
+    @property
+    def rests(self) -> Tensor:
+        """[seeds]: where there are no TD updates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +82,15 @@ class Model(Protocol):
     def observe(self) -> None:
         """Take in the newest transitions, before the buffer overwrites them."""
 
-    def estimate(self, seen_only: bool, supported_only: bool) -> Estimate:
-        """Perhaps over just the states that were seen, and the actions that the data support."""
-
     def metrics(self) -> dict[str, Tensor]:
         """[seeds] each: how well it predicts held-out transitions."""
 
     def saved(self) -> dict[str, Tensor]: ...
     def restore(self, saved: dict[str, Tensor]) -> None: ...
+
+
+class FiniteModel(Model, Protocol):
+    """One that an MBUpdate can plan on."""
+
+    def estimate(self, seen_only: bool, supported_only: bool) -> Estimate:
+        """Perhaps over just the states that were seen, and the actions that the data support."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from madqn.core import streams
 from madqn.core.errors import InputError
 from madqn.core.experience import Experience, Transition
 from madqn.core.mdp import MDP
@@ -15,8 +16,10 @@ from madqn.models.counts import Counts
 from madqn.models.model import Estimate
 from madqn.models.support import is_supported
 from madqn.models.vectors.dynamics import Dynamics, Prediction
-from madqn.models.vectors.samples import Samples
+from madqn.models.vectors.samples import TRIALS, Samples
 from madqn.nn.moments import Moments
+
+_RESIDUALS = 256
 
 
 def is_model(thing: Any) -> bool:
@@ -90,13 +93,21 @@ class OwnDynamics(Dynamics):
         moments: Moments,
     ) -> None:
         self.problem, self.models, self.moments = problem, make(), moments
-        self.weights, self._samples = None, samples
         here, there = (self._observations(states) for states in (samples.state, samples.next_state))
         rest = samples.action, samples.reward, samples.terminated, samples.truncated, samples.taught
         action, reward, terminated, truncated, taught = (part.numpy(force=True) for part in rest)
         for seed, model in enumerate(self.models):
             stored = (here, action, reward, there, terminated, truncated)
             model.fit(_decoded(Transition(*(part[seed, taught[seed]] for part in stored)), problem))
+        at = samples.pick(TRIALS, _RESIDUALS, samples.held_out)
+        predicted = self(samples.state[at], samples.action[at]).next_state
+        self._residuals = samples.next_state[at] - predicted
+
+    def sampled(self, state: Tensor, action: Tensor, luck: Tensor) -> Prediction:
+        """The model gives no distribution, so its errors on held-out steps stand for one."""
+        mean, seeds = self(state, action), torch.arange(len(luck), device=luck.device)[:, None]
+        noise = self._residuals[seeds, streams.below(luck, _RESIDUALS)]
+        return mean._replace(next_state=mean.next_state + noise)
 
     def __call__(self, state: Tensor, action: Tensor) -> Prediction:
         here, taken = (

@@ -13,7 +13,7 @@ def picture_shape(space: spaces.Space) -> tuple[int, int, int] | None:
         return None
     match space.shape:
         case (first, middle, last):
-            shape = (last, first, middle) if _channels_last(space.shape) else (first, middle, last)
+            shape = (last, first, middle) if channels_last(space.shape) else (first, middle, last)
         case (height, width) if space.low.itemsize == 1:
             shape = (1, height, width)
         case _:
@@ -28,7 +28,7 @@ class Convolution(nn.Module):
         super().__init__()
         shape = picture_shape(space)
         assert shape is not None
-        self.shape, self.channels_last = shape, _channels_last(space.shape)
+        self.shape, self.channels_last = shape, channels_last(space.shape)
         channels, side, strides = shape[0], min(shape[1:]), []
         while side > _LARGEST_GRID:
             strides.append(4 if side > 3 * _LARGEST_GRID else 2)
@@ -48,7 +48,7 @@ class Convolution(nn.Module):
         return self.layers(pictures.reshape(-1, *self.shape))
 
 
-def _channels_last(shape: tuple[int, ...]) -> bool:
+def channels_last(shape: tuple[int, ...]) -> bool:
     """Pictures are mostly square. Otherwise the channels are the shorter end."""
     if len(shape) != 3:
         return False

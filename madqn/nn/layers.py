@@ -42,17 +42,24 @@ def initial_layers(generators: Sequence[torch.Generator], sizes: Sequence[int]) 
     )
 
 
-def mlp(layers: Layers, values: Tensor, layer_norm: bool = False) -> Tensor:
+def mlp(
+    layers: Layers,
+    values: Tensor,
+    layer_norm: bool = False,
+    activation: Callable[[Tensor], Tensor] = torch.relu,
+) -> Tensor:
     """From [seeds, batch, inputs] to [seeds, batch, outputs]."""
     for layer in layers[:-1]:
-        values = activated(dense(layer, values), layer_norm)
+        values = activated(dense(layer, values), layer_norm, activation)
     return dense(layers[-1], values)
 
 
-def activated(values: Tensor, layer_norm: bool) -> Tensor:
+def activated(
+    values: Tensor, layer_norm: bool, activation: Callable[[Tensor], Tensor] = torch.relu
+) -> Tensor:
     if layer_norm:
         values = _LayerNorm.apply(values) if values.requires_grad else _normalised(values)[0]
-    return values.relu()
+    return activation(values)
 
 
 def dense(layer: Layer, values: Tensor) -> Tensor:

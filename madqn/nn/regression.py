@@ -10,6 +10,22 @@ from madqn.nn.adam import adam_step
 from madqn.nn.layers import gradient
 
 _WARM_UP = 10
+_RIDGE = 0.1
+
+
+def ridge(
+    inputs: Tensor, goals: Tensor, counted: Tensor, leave_one_out: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Linear weights [seeds, inputs + 1, outputs], with the bias last, from the items that are
+    `counted`; and what they leave of all `goals`, if asked as though each had not been counted."""
+    inputs = torch.nn.functional.pad(inputs.double(), (0, 1), value=1)
+    used = inputs * counted[..., None]
+    inverse = (used.mT @ used + _RIDGE * torch.eye(used.shape[2]).to(used)).inverse()
+    weights = inverse @ (used.mT @ goals.double())
+    left = goals - inputs @ weights
+    if leave_one_out:
+        left /= 1 - (used @ inverse * used).sum(2, keepdim=True)
+    return weights.float(), left.float()
 
 
 def regressed(
@@ -19,6 +35,7 @@ def regressed(
     batches: Tensor,
     updates: Tensor,
     lr: float,
+    weight_decay: Tensor | None = None,
 ) -> Tree:
     """A copy of `weights` after each seed's own number of `updates` by Adam.
 
@@ -27,8 +44,11 @@ def regressed(
     """
     result = map_leaves(torch.clone, weights)
     if (busy := updates > 0).any():
-        own = map_leaves(lambda tensor: tensor[busy], (result, items, batches, updates))
-        for old, new in zip(leaves(result), leaves(_descended(*own, loss, lr)), strict=True):
+        own = map_leaves(
+            lambda tensor: tensor[busy], (result, items, batches, updates, weight_decay)
+        )
+        trained = _descended(*own, loss, lr)
+        for old, new in zip(leaves(result), leaves(trained), strict=True):
             old[busy] = new
     return result
 
@@ -38,6 +58,7 @@ def _descended(
     items: tuple[Tensor, ...],
     batches: Tensor,
     updates: Tensor,
+    weight_decay: Tensor | None,
     loss: Callable[..., Tensor],
     lr: float,
 ) -> Tree:
@@ -62,6 +83,8 @@ def _descended(
         for own, rate in zip(rows.unbind(1), rates, strict=True):
             slopes, _ = gradient(batch_loss, weights, own)
             adam_step(powers, rate, rate > 0)(flat, mean, square, _joined(slopes))
+            if weight_decay is not None:
+                flat *= 1 - (weight_decay * rate).view(-1, 1, 1)
     return weights
 
 

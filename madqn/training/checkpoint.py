@@ -28,7 +28,7 @@ from madqn.training.presets import as_json
 from madqn.training.settings import Config
 from madqn.training.trainer import Trainer
 
-FORMAT = 4
+FORMAT = 5
 FILE_NAME = "checkpoint.safetensors"
 
 _SIGNATURE = b'{"__metadata__":{"madqn":'

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from madqn.agents.algorithms import ALGORITHMS, Algorithm
-from madqn.agents.assembly import only_counts
+from madqn.agents.deep.imagining import model_kind
 from madqn.agents.plugins import is_own
 from madqn.agents.settings import BUILT_IN, SCHEDULES, SOLVERS
 from madqn.core.errors import InputError
@@ -36,7 +36,7 @@ def complete(given: Mapping[str, Any], problem: Problem, stored: int = 0) -> Con
         "action_mask": problem.masked,
     }
     for layer in default_layers():
-        traits = _traits(problem, {**settings, **given})
+        traits = _traits(problem, {**settings, **given}, given.get("network"))
         if all(
             traits.get(name) in listed(values) for name, values in layer.get("when", {}).items()
         ):
@@ -52,10 +52,10 @@ def complete(given: Mapping[str, Any], problem: Problem, stored: int = 0) -> Con
     return config
 
 
-def _traits(problem: Problem, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """What a layer of the defaults may ask about."""
+def _traits(problem: Problem, settings: Mapping[str, Any], network: str | None) -> dict[str, Any]:
+    """What a layer of the defaults may ask about. `network` is the user's choice, if any."""
     algorithm, scheduled = ALGORITHMS[settings["algo"]], any(name in settings for name in SCHEDULES)
-    counts = only_counts(problem, settings.get("model", "auto"), settings.get("encoder"))
+    chosen = settings.get("model", "auto"), settings.get("encoder"), network
     return {
         **settings,
         **algorithm._asdict(),
@@ -65,7 +65,7 @@ def _traits(problem: Problem, settings: Mapping[str, Any]) -> dict[str, Any]:
         "parts": problem.has_parts,
         "many_states": (problem.state_count or 0) > _MOST_EMBEDDED,
         "pictures": _has_pictures(problem),
-        "dynamics": algorithm.assisted and not (problem.state_count or counts),
+        "learns": model_kind(problem, *chosen) if algorithm.assisted else "nothing",
         "encoded": "encoder" in settings,
         "own_network": is_own("network", settings.get("network")),
         "sweeping": "k" in settings,

@@ -1,4 +1,4 @@
-"""Reading checkpoints of formats 1 to 3 as format 4. Nothing else knows of them."""
+"""Reading checkpoints of formats 1 to 4 as format 5. Nothing else knows of them."""
 
 import re
 from typing import Any
@@ -48,7 +48,19 @@ Saved = tuple[dict[str, Any], dict[str, Tensor]]
 def migrated(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
     if header["format"] < 3:
         header, tensors = _as_format_3(header, tensors)
-    return _as_format_4(header, tensors)
+    if header["format"] < 4:
+        header, tensors = _as_format_4(header, tensors)
+    return _as_format_5(header, tensors)
+
+
+def _as_format_5(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
+    """The run goes on with no imagined states. Its dynamics were of another form, and the next
+    MBUpdate learns them anew from the replay buffer."""
+    if "model.trust" in tensors:
+        blank = torch.zeros_like(tensors["clock.step"])
+        record = {"trust": tensors["model.trust"].float(), "failures": blank, "tried_at": blank}
+        tensors |= {f"model.record.{name}": kept for name, kept in record.items()}
+    return header | {"config": header["config"] | {"imagined": 0}}, tensors
 
 
 def _as_format_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:

@@ -27,7 +27,8 @@ def act(trainer: Trainer, observation: np.ndarray, legal: np.ndarray | None) -> 
     trainer.agent.act()
     actions = actor.action[0].numpy(force=True).copy()
     if legal is not None and not legal[actions[0]]:  # The network does not know of masks.
-        return greedy_actions(learner, trainer.agent.repeats, 0, observation, legal)
+        repeats = trainer.agent.repeats
+        return greedy_actions(learner, repeats, learner.episodes(), 0, observation, legal)
     return actions
 
 

@@ -10,6 +10,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from madqn.agents.agent import BatchAgent
+from madqn.agents.deep import history
+from madqn.agents.deep.history import Episodes
 from madqn.agents.deep.learner import NetworkLearner
 from madqn.agents.recalled import Recalled
 from madqn.core.errors import InputError
@@ -34,6 +36,7 @@ class GreedyPolicy(nn.Module):
         super().__init__()
         self.recalled = recalled
         self._trails: Tensor | None = None
+        self._episodes = q_values.episodes()
         self.q_values = q_values
         self.dimensions = [size for _, size in actions.ranges]
         every = actions.decode_all(np.arange(actions.count or 0))
@@ -44,20 +47,33 @@ class GreedyPolicy(nn.Module):
     ) -> Tensor:
         if action_mask is not None:
             action_mask = self._over_all_actions(torch.as_tensor(action_mask))
-        q = self.q_values(observation := torch.as_tensor(observation), action_mask)
+        keeps = earlier is None and not (torch.compiler.is_exporting() or torch.jit.is_tracing())
+        observation, episodes = torch.as_tensor(observation), self._episodes
+        if not keeps:
+            episodes = self._replayed(earlier)
+        q = self.q_values(observation, action_mask, episodes)
         if self.recalled is not None:
-            q = self.recalled(self._remembered(self.recalled, observation, earlier), q)
+            q = self.recalled(self._remembered(self.recalled, observation, earlier, keeps), q)
         if action_mask is not None:
             q = q.masked_fill(action_mask == 0, -torch.inf)
         return self.actions.index_select(0, q.argmax(1))
 
     def reset(self) -> None:
         """Forget the observations so far, as episodes start."""
-        self._trails = None
+        self._trails = self._episodes.last = None
 
-    def _remembered(self, table: Recalled, observation: Tensor, earlier: Tensor | None) -> Tensor:
+    def _replayed(self, earlier: Tensor | None) -> Episodes:
+        """The actions that were taken at `earlier` are supposed to be its own."""
+        episodes = self.q_values.episodes()
+        if earlier is not None and episodes.width:
+            for step in torch.as_tensor(earlier).unbind(1):
+                self.q_values(step, None, episodes)
+        return episodes
+
+    def _remembered(
+        self, table: Recalled, observation: Tensor, earlier: Tensor | None, keeps: bool
+    ) -> Tensor:
         latest, trails = self.q_values.stored(observation), None
-        keeps = earlier is None and not (torch.compiler.is_exporting() or torch.jit.is_tracing())
         if keeps and self._trails is not None and len(self._trails) == len(latest):
             trails = self._trails
         for step in () if earlier is None else torch.as_tensor(earlier).unbind(1):
@@ -94,8 +110,16 @@ class TableValues(nn.Module):
         shape = observations.space.shape
         self.shape = (len(self.lows),) if shape is None else shape
 
-    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        observation: Tensor,
+        action_mask: Tensor | None = None,
+        episodes: Episodes | None = None,
+    ) -> Tensor:
         return self.table.index_select(0, self.stored(observation)[:, 0])
+
+    def episodes(self) -> Episodes:
+        return Episodes(0, 0)
 
     def stored(self, observation: Tensor) -> Tensor:
         """[batch, 1] of state numbers."""
@@ -112,6 +136,7 @@ class TableValues(nn.Module):
 class NetworkValues(nn.Module):
     mean: Tensor | None
     variance: Tensor
+    history_scale: Tensor | None
 
     def __init__(self, learner: NetworkLearner, seed: int) -> None:
         super().__init__()
@@ -121,11 +146,15 @@ class NetworkValues(nn.Module):
         self.sees_mask = learner.problem.masked and not network.module
         for name, kept in zip(Moments._fields, state.moments or (None, None), strict=True):
             self.register_buffer(name, None if kept is None else kept[seed].clone())
+        weights, scale = learner.settled, state.history_scale
+        self.register_buffer("history_scale", None if scale is None else scale[seed].clone())
+        self._history = 0 if scale is None else scale.shape[2] * bool(scale[seed].any())
+        self._actions = learner.problem.action_count
         self.encoder = (
-            network.module.of_seed(state.online.module, seed) if network.module else nn.Identity()
+            network.module.of_seed(weights.module, seed) if network.module else nn.Identity()
         )
         layers: list[nn.Module] = []
-        for weight, bias in state.online.layers:
+        for weight, bias in weights.layers:
             norm = [nn.LayerNorm(weight.shape[2], elementwise_affine=False)] * network.layer_norm
             layers += [*norm, nn.ReLU()] * bool(layers) + [_linear(weight[seed], bias[seed, 0])]
         if network.head:
@@ -133,8 +162,14 @@ class NetworkValues(nn.Module):
         self.layers = nn.Sequential(*layers)
         self.scale, self.shift = (float(part[seed]) for part in state.units)
 
-    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        observation: Tensor,
+        action_mask: Tensor | None = None,
+        episodes: Episodes | None = None,
+    ) -> Tensor:
         features = self.stored(observation).to(self.dtype)
+        seen = episodes(features) if episodes else features
         if self.sees_mask:
             if action_mask is None:
                 raise InputError("This run was trained with action masks; pass action_mask.")
@@ -144,7 +179,15 @@ class NetworkValues(nn.Module):
             features = Moments(self.mean[:, own], self.variance[:, own]).standardised(features)
         if not self.sees_mask:
             features = self.encoder(features.view(-1, *self.shape)).flatten(1)
-        return self.shift + self.scale * self.layers(features).double()
+        if self.history_scale is not None:
+            features = history.joined(features, seen[:, features.shape[1] :], self.history_scale)
+        q = self.shift + self.scale * self.layers(features).double()
+        if episodes:
+            episodes.last = seen, q.argmax(1)
+        return q
+
+    def episodes(self) -> Episodes:
+        return Episodes(self._history, self._actions)
 
     def stored(self, observation: Tensor) -> Tensor:
         """[batch, width]"""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from madqn.agents import settings
-from madqn.agents.assembly import only_counts
+from madqn.agents.deep.imagining import history_length, imagined_states, model_kind
 from madqn.agents.plugins import is_own
 from madqn.core.problem import Problem
 from madqn.core.validation import Settings
@@ -45,9 +45,12 @@ def _rules(config: Config, problem: Problem) -> Iterator[tuple[bool, Iterable[st
     yield not config.default_schedule, ["assist_gap", "assist_growth"], "there is a schedule"
     yield not problem.actions.levels, ["action_levels"], "the actions are discrete"
     yield counted, ["prototypes", "trust"], "observations are not vectors"
-    counts = only_counts(problem, config.model, config.encoder)
-    yield counts, ["prototypes", "trust"], "there is no model of dynamics"
-    yield config.model not in ("auto", "counts"), ["memory"], f"the model is {config.model}"
+    kind = model_kind(problem, config.model, config.encoder, config.network)
+    yield kind != "dynamics", ["prototypes", "trust"], "there is no model of dynamics"
+    unimagined = config.imagined > 0 and not imagined_states(problem, agent)
+    yield unimagined, ["imagined"], "its states cannot be imagined"
+    forgetful = config.model not in ("auto", "counts") and not history_length(problem, agent)
+    yield forgetful and config.memory > 0, ["memory"], f"the model is {config.model}"
     yield bool(problem.outcomes) or not problem.episodic, ["memory"], "the state is not hidden"
     yield not (counted or own_network), ["fit_newton", "rescale"], "observations are vectors"
     reads_parts = counted and not (config.embedding or own_network)

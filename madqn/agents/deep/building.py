@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from gymnasium import spaces
 
+from madqn.agents.deep.imagining import history_length, imagined_states
 from madqn.agents.deep.network import Network, OwnNetwork, Units, Weights, dueling_head
 from madqn.agents.deep.state import Adam, Hyperparameters, NetworkState, Setup
 from madqn.agents.learner import Learner
@@ -16,6 +17,7 @@ from madqn.core import streams
 from madqn.core.errors import InputError
 from madqn.core.problem import Problem
 from madqn.core.trees import as_tensors, map_leaves
+from madqn.models.model import Imagined
 from madqn.nn.convolution import Convolution
 from madqn.nn.layers import Layer, initial_layers, uniform
 from madqn.nn.modules import SeedModules
@@ -91,6 +93,13 @@ def initial_state(learner: Learner, network: Network) -> NetworkState:
         fitted_q = ones.new_full(
             (*prices.shape[:2], states, learner.problem.action_count), torch.nan
         )
+    imagined, history = None, _history_width(learner)
+    if count := imagined_states(learner.problem, settings):
+        imagined = Imagined(
+            blank.new_zeros(settings.seeds, count, blank.shape[2] + history),
+            ones.new_zeros(settings.seeds, count, learner.problem.action_count),
+            ones.new_zeros(settings.seeds, count),
+        )
     # On the default schedule the first MBUpdate comes so soon that TD updates wait for it.
     late_assist = settings.schedule.assist_from > 0 or not settings.schedule.default_schedule
     return NetworkState(
@@ -106,12 +115,15 @@ def initial_state(learner: Learner, network: Network) -> NetworkState:
         fitted_q=fitted_q,
         fitted_at=torch.zeros_like(steps),
         td_share=ones * late_assist if settings.anchored and not states else None,
+        history_scale=ones.new_zeros(settings.seeds, 1, history) if history else None,
+        imagined=imagined,
     )
 
 
 def step_setup(learner: Learner, network: Network) -> Setup:
     problem, settings, device = learner.problem, learner.settings, learner.device
     arms, batch = problem.arms.count, settings.replay.batch_size
+    imagines = bool(imagined_states(problem, settings))
     lanes = {
         streams.EXPLORE: 1,
         streams.TIE: problem.action_count if problem.episodic else arms,
@@ -122,6 +134,7 @@ def step_setup(learner: Learner, network: Network) -> Setup:
         streams.REPLAY: batch,
         streams.CONTEXT: 1 if problem.episodic else batch,
         streams.NETWORK_NOISE: 4,
+        streams.IMAGINED: settings.assist.imagined if imagines else 1,
     }
     td = Hyperparameters(*(getattr(settings.td, name) for name in Hyperparameters._fields))
     td = as_tensors(td._replace(huber=td.huber if settings.td.huber else None), device)
@@ -142,6 +155,8 @@ def step_setup(learner: Learner, network: Network) -> Setup:
         masked=problem.masked
         or not problem.legal.all()
         or (problem.external and problem.episodic and bool(problem.state_count)),
+        history=history_length(problem, settings),
+        imagines=imagines,
     )
 
 
@@ -156,9 +171,18 @@ def _initial_weights(learner: Learner, network: Network) -> Weights:
         return Weights(initial_layers(generators, [len(network.thermometer.size), *sizes]), None)
     if not problem.state_count:
         inputs = network.encoder.width if network.encoder else problem.observation_shape[0]
-        return Weights(initial_layers(generators, [inputs, *sizes]), None, module)
+        first, *rest = initial_layers(generators, [inputs, *sizes])
+        # A history starts with no weight, so that Q does not jump when it is first read.
+        padded = torch.nn.functional.pad(first.weight, (0, _history_width(learner)))
+        return Weights((first._replace(weight=padded), *rest), None, module)
     rows = problem.state_count + (0 if problem.episodic else learner.pricing.prices[0].numel()) + 1
     return Weights(initial_layers(generators, sizes), uniform(generators, rows, sizes[0], 0.5))
+
+
+def _history_width(learner: Learner) -> int:
+    problem = learner.problem
+    length = history_length(problem, learner.settings)
+    return length and length * (problem.observations.width + problem.action_count)
 
 
 def _keys(settings: AgentSettings) -> list[int]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from madqn.agents import replay
+from madqn.agents.deep.history import stored_history
 from madqn.agents.deep.network import Weights
 from madqn.agents.deep.optimiser import descend
 from madqn.agents.deep.state import (
@@ -13,12 +14,17 @@ from madqn.agents.deep.state import (
     online_outputs,
     online_weights,
     outputs,
+    with_history,
 )
 from madqn.agents.deep.target import target_outputs
 from madqn.agents.exploration import only_legal
 from madqn.agents.replay import Batch
+from madqn.core import streams
 from madqn.core.formulas import bellman_target, price_rate
-from madqn.nn.layers import gradient, huber
+from madqn.models.model import Imagined
+from madqn.nn.layers import gradient, huber, product
+
+_GAPS = 3.0
 
 
 def dqn_loss(
@@ -28,6 +34,15 @@ def dqn_loss(
     taken = action[..., None] == torch.arange(q.shape[2], device=q.device)
     error = q.where(taken, 0).sum(2) - target
     return weight * huber(error, threshold), error.detach()
+
+
+def imagined_loss(q: Tensor, target: Tensor, weight: Tensor, threshold: Tensor | None) -> Tensor:
+    """The shares of the loss of targets for all actions. The gaps between them count again."""
+    seeds, batch, actions = q.shape
+    centring = torch.eye(actions, device=q.device) - 1 / actions
+    error = q - target
+    gaps = huber(product(error, centring.expand(seeds, -1, -1)), threshold)
+    return (weight[..., None] * (1 / (batch * actions))) * (huber(error, threshold) + _GAPS * gaps)
 
 
 def td_target(
@@ -78,18 +93,30 @@ def td_update(
         draws.replay,
         setup.discounts,
     )
+    batch = _with_histories(state, setup, batch, stored)
     context = coupling.contexts(batch.observation, draws.context)
     target = td_target(state, setup, batch, context, draws.noise, supported)
     target = state.units.output(_anchored(state, setup, batch, context, target))
 
     def loss(
-        weights: Weights, observation: Tensor, weight: Tensor | float
+        weights: Weights, seen: Tensor, weight: Tensor | float, imagined: Imagined | None
     ) -> tuple[Tensor, Tensor]:
-        q = outputs(state, setup.network, weights, observation, draws.noise[:, 1:])
-        return dqn_loss(q, batch.action, target, weight, td.huber)
+        q = outputs(state, setup.network, weights, seen, draws.noise[:, 1:])
+        if imagined is None:
+            return dqn_loss(q, batch.action, target, weight, td.huber)
+        q, q_imagined = q.split([target.shape[1], imagined.weight.shape[1]], 1)
+        terms, error = dqn_loss(q, batch.action, target, weight, td.huber)
+        more = imagined_loss(q_imagined, imagined.target, imagined.weight, td.huber)
+        return torch.cat([terms, more.flatten(1)], 1), error
 
+    seen, imagined = batch.observation, None
+    if setup.imagines and state.imagined:
+        at = setup.seeds, streams.below(draws.imagined, state.imagined.weight.shape[1])
+        observation, targets, weight = (column[at] for column in state.imagined)
+        imagined = Imagined(observation, state.units.output(targets), weight)
+        seen = torch.cat([seen, observation[..., : seen.shape[2]]], 1)
     online = online_weights(state, setup, batch.observation, context)
-    slopes, error = gradient(loss, online, batch.observation, batch.weight)
+    slopes, error = gradient(loss, online, seen, batch.weight, imagined)
     descend(state, setup, slopes, coupling.rows(batch.observation, context), due)
 
     actor.loss.add_((error * state.units.scale[:, None]).double().square().sum(1) * due)
@@ -103,6 +130,18 @@ def td_update(
         context,
         lambda *place: state.units.q(online_outputs(state, setup, *place)),
         lambda: _price_rate(actor.step, setup) * due,
+    )
+
+
+def _with_histories(state: NetworkState, setup: Setup, batch: Batch, stored: Tensor) -> Batch:
+    if not setup.history:
+        return batch
+    later = stored_history(
+        state.experience.replay, setup.seeds, batch.last_step, stored, setup.history, setup.actions
+    )
+    return batch._replace(
+        observation=with_history(state, setup, batch.observation, batch.step, stored),
+        next_observation=torch.cat([batch.next_observation, later], 2),
     )
 
 

@@ -12,7 +12,7 @@ from madqn.agents.deep import building, step
 from madqn.agents.deep.compilation import Runner, Step
 from madqn.agents.deep.fitting import fit_states
 from madqn.agents.deep.network import OwnNetwork, Weights
-from madqn.agents.deep.state import online_outputs, standardised
+from madqn.agents.deep.state import Setup, online_outputs, seen_now, standardised
 from madqn.agents.deep.target import copy_online
 from madqn.agents.deep.vector_fitting import fit_vectors
 from madqn.agents.learner import Learner
@@ -20,7 +20,7 @@ from madqn.agents.settings import AgentSettings
 from madqn.core.experience import NEVER, running
 from madqn.core.pricing import Pricing
 from madqn.core.problem import Problem
-from madqn.core.trees import map_leaves, replace_seeds
+from madqn.core.trees import map_leaves, named_leaves, replace_seeds
 from madqn.nn.layers import in_pieces
 from madqn.nn.moments import Moments
 
@@ -44,7 +44,7 @@ class NetworkLearner(Learner):
         steps = self.experience.actor.step
         self._burst = step.Burst(torch.zeros_like(steps, dtype=torch.bool), steps.new_zeros(()))
         self.runners: dict[tuple[object, ...], Runner] = {}
-        self._to_come, self._calls = 0, 0
+        self._to_come, self._calls, self._needed = 0, 0, self.setup
         self._phases: set[int] = set()
         """Where each seed stood in the cycle of `train_every`, `_calls` steps ago."""
 
@@ -70,16 +70,15 @@ class NetworkLearner(Learner):
     def expect(self, steps: int) -> None:
         phases = self.experience.actor.step % self.settings.td.train_every
         self._phases, self._calls = set(phases.tolist() * self._makes_td_updates()), 0
-        self._to_come = steps
+        self._to_come, self._needed = steps, self._needed_setup()
 
     def rehearse(self, updates: int, supported: Tensor | None) -> None:
         actor, stored = self.experience.actor, self.experience.actor.step.clone()
         if not self._makes_td_updates():
             return
         every_step = self.setup.td._replace(train_every=stored.new_ones(()))
-        setup = self.setup._replace(
-            td=every_step, masked=self.setup.masked or bool(self.experience.visitation)
-        )
+        masked = self.setup.masked or bool(self.experience.visitation)
+        setup = self._needed_setup()._replace(td=every_step, masked=masked, imagines=False)
         runner = self._runner(Step(step.rehearsed_step, self.state, setup, stored, supported))
         actor.step.zero_()
         actor.until_episode.fill_(NEVER)
@@ -91,8 +90,13 @@ class NetworkLearner(Learner):
         actor.step.copy_(stored)
         copy_online(self.state, stored > 0)  # Its rows were stamped by the other clock.
 
+    @property
+    def settled(self) -> Weights:
+        """Those of the greedy policy. Imagined states move the online network too fast for that."""
+        return self.state.target if self.state.imagined else self.state.online
+
     def q_values(self, observations: Tensor) -> Tensor:
-        state, parts = self.state, []
+        state, parts = self.state._replace(online=self.settled), []
         seeds, contexts = self.pricing.prices.shape[:2]
         for some in observations.split(max(_VALUES_AT_ONCE // (seeds * contexts), 1)):
             context = torch.arange(contexts, device=self.device).repeat_interleave(len(some))
@@ -115,7 +119,7 @@ class NetworkLearner(Learner):
 
     def q_here(self) -> Tensor:
         actor = self.experience.actor
-        noise, seen = step.draw(actor, self.setup).noise, actor.observation
+        noise, seen = step.draw(actor, self.setup).noise, seen_now(self.state, self.setup)
         return self.state.units.q(
             online_outputs(self.state, self.setup, seen, seen, noise).double()
         )[:, 0]
@@ -123,7 +127,8 @@ class NetworkLearner(Learner):
     def frozen_values(self) -> Callable[[np.ndarray], np.ndarray]:
         if self.problem.state_count:
             return super().frozen_values()
-        kept = {name: getattr(self.state, name) for name in ("online", "units", "moments")}
+        kept = {name: getattr(self.state, name) for name in ("units", "moments", "history_scale")}
+        kept["online"] = self.settled
         state = self.state._replace(**{k: map_leaves(torch.clone, v) for k, v in kept.items()})
 
         def values(observations: np.ndarray) -> np.ndarray:
@@ -173,6 +178,7 @@ class NetworkLearner(Learner):
             state.target.dense,
             state.units,
             state.moments,
+            state.history_scale,
             state.fitted_at,
         )
         return partial(replace_seeds, changing, map_leaves(torch.clone, changing))
@@ -191,7 +197,9 @@ class NetworkLearner(Learner):
             "fitted.q": state.fitted_q,
             "fitted.step": state.fitted_at,
             "td_share": state.td_share,
+            "history_scale": state.history_scale,
         }
+        tensors |= named_leaves(state.imagined, "imagined.")
         tensors |= _keyed("online", state.online) | _keyed("target", state.target)
         tensors |= _keyed("adam.mean", state.adam.mean) | _keyed("adam.square", state.adam.square)
         tensors |= zip(("moments.mean", "moments.variance"), state.moments or (), strict=False)
@@ -220,6 +228,10 @@ class NetworkLearner(Learner):
         stored = self.experience.replay.observation[:, : counts.max(), 0]
         return Moments.of(stored, torch.arange(stored.shape[1]).to(counts) < counts[:, None])
 
+    def _needed_setup(self) -> Setup:
+        """Without the parts of the step that no seed uses for now."""
+        return self.setup
+
     def _makes_td_updates(self) -> bool:
         return self.state.td_share is None or bool(self.state.td_share.any())
 
@@ -247,10 +259,11 @@ class NetworkLearner(Learner):
 
     def _prepared(self, function: Callable[..., None], *flags: bool) -> Runner:
         """The runner of a step, compiled if enough of its calls are to come."""
-        if (runner := self.runners.get((function, *flags))) is None:
+        setup = self._needed
+        key = (function, *flags, setup.history, setup.imagines)
+        if (runner := self.runners.get(key)) is None:
             arguments = flags or (self._burst,)
-            runner = self._runner(Step(function, self.state, self.setup, *arguments))
-            self.runners[function, *flags] = runner
+            runner = self.runners[key] = self._runner(Step(function, self.state, setup, *arguments))
         if runner.expected != self._to_come:
             runner.expected = self._to_come
             with self._waiting():

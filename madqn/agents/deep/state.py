@@ -2,13 +2,16 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
+from madqn.agents.deep import history
 from madqn.agents.deep.network import Network, Units, Weights
 from madqn.agents.replay import Priorities
 from madqn.core.coupling import Coupling
 from madqn.core.experience import Experience, Rules
 from madqn.core.simulator import Simulator
+from madqn.models.model import Imagined
 from madqn.nn.moments import Moments
 
 
@@ -36,6 +39,9 @@ class NetworkState(NamedTuple):
     """[seeds]: the steps that it had seen."""
     td_share: Tensor | None
     """[seeds]: the share of the learning rate that a model of vectors leaves to TD updates."""
+    history_scale: Tensor | None
+    """[seeds, 1, width]: what a history is multiplied by; 0 until a seed is found to need one."""
+    imagined: Imagined | None
 
 
 class Hyperparameters(NamedTuple):
@@ -68,6 +74,9 @@ class Setup(NamedTuple):
     guided: bool
     double: bool
     masked: bool
+    history: int
+    """The earlier steps that are read."""
+    imagines: bool
 
 
 class Draws(NamedTuple):
@@ -83,6 +92,7 @@ class Draws(NamedTuple):
     context: Tensor
     noise: Tensor
     """For the user's own network: in acting, in a loss, and twice in its target."""
+    imagined: Tensor
 
 
 def outputs(
@@ -99,7 +109,36 @@ def outputs(
 
 
 def standardised(state: NetworkState, features: Tensor) -> Tensor:
-    return features if state.moments is None else state.moments.standardised(features)
+    moments, scale = state.moments, state.history_scale
+    if scale is None:
+        return features if moments is None else moments.standardised(features)
+    width = state.experience.actor.observation.shape[2]
+    here, earlier = features.tensor_split([width], 2)
+    here = here.float() if moments is None else moments.standardised(here)
+    return history.joined(here, earlier, scale)
+
+
+def with_history(
+    state: NetworkState, setup: Setup, observation: Tensor, step: Tensor, stored: Tensor
+) -> Tensor:
+    """`observation` [seeds, batch] as it was seen at `step`."""
+    if not setup.history:
+        return observation
+    earlier = history.history_before(
+        state.experience.replay,
+        setup.seeds,
+        step,
+        observation,
+        stored,
+        setup.history,
+        setup.actions,
+    )
+    return torch.cat([observation, earlier], 2)
+
+
+def seen_now(state: NetworkState, setup: Setup) -> Tensor:
+    actor = state.experience.actor
+    return with_history(state, setup, actor.observation, actor.step[:, None], actor.step)
 
 
 def online_weights(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from madqn.agents import exploration, replay
 from madqn.agents.deep.dqn import td_update
-from madqn.agents.deep.state import Draws, NetworkState, Setup, online_outputs
+from madqn.agents.deep.state import Draws, NetworkState, Setup, online_outputs, seen_now
 from madqn.agents.deep.target import soft_update
 from madqn.agents.settings import LARGEST_BATCH
 from madqn.core import streams
@@ -38,7 +38,7 @@ def act(state: NetworkState, setup: Setup, draws: Draws) -> Tensor:
 
     def by_network() -> Tensor:
         values = partial(online_outputs, state, setup, noise=draws.noise)
-        q = state.coupling.preferences(observation, values)[:, 0]
+        q = state.coupling.preferences(seen_now(state, setup), values)[:, 0]
         return exploration.epsilon_greedy(q, situation, draws.explore)[:, None]
 
     if setup.guided:

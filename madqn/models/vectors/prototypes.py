@@ -19,7 +19,7 @@ _MOST_AXES = 12
 _PROBES = 512
 _LONGEST_WALK = 10
 _NOVELTY = 0.1
-"""The most that it pays, as a share of the usual reward."""
+"""The most that it pays, as a share of the largest reward."""
 
 
 class Prototypes:
@@ -48,17 +48,11 @@ class Prototypes:
         places = torch.arange(self.states.shape[1], device=self.counts.device)
         return places < self.counts[:, None]
 
-    @cached_property
-    def blank(self) -> Tensor:
-        """[seeds]: where no episode has terminated and all rewards are equal, so Q is flat."""
-        samples = self.samples
-        news = samples.terminated | (samples.reward != samples.reward[:, :1])
-        return ~(news & samples.stored).any(1)
-
     def mdp(self, q_at: QAt, gamma: Tensor, curious: bool) -> MDP:
         """`gamma` [seeds] weighs the corrections that come from `q_at`.
 
-        While `blank`, a `curious` model pays a little for reaching what is far from all seen.
+        While the samples are `blank`, a `curious` model pays only for reaching what is far from
+        all that was seen.
         """
         seeds, count, actions = shape = self.legal.shape
         action = torch.arange(actions, device=self.counts.device).repeat(seeds, count)
@@ -68,11 +62,12 @@ class Prototypes:
         members, weights = ahead = self.mixture(next_state)
 
         lost = q_at(next_state).amax(2) - ahead.of(q_at(self.states).amax(2, True))[..., 0]
-        extra = self._harmless(gamma[:, None] * survival * lost, reward) * ~self.blank[:, None]
-        if curious and self.blank.any():
-            extra += self._novelty(next_state, known) * self.blank[:, None]
+        blank = self.samples.blank[:, None]
+        reward += self._harmless(gamma[:, None] * survival * lost, reward) * ~blank
+        if curious and blank.any():
+            reward = self._novelty(next_state, known).where(blank, reward)
         return MDP(
-            rewards=((reward + extra) * known).view(shape),
+            rewards=(reward * known).view(shape),
             legal=self.legal,
             offsets=torch.arange(0, members.numel() + 1, members.shape[2], device=members.device),
             successors=members.flatten().int(),
@@ -89,7 +84,7 @@ class Prototypes:
 
     def _find_axes(self) -> Tensor:
         """[seeds, width, axes]: distances ignore what is noise, and keep the main directions."""
-        weights = self.dynamics.predictability() ** 2
+        weights = self.dynamics.predictability(self.samples) ** 2
         states = self.samples.state * weights * self.samples.stored[..., None]
         _, directions = torch.linalg.eigh((states.mT @ states).double())
         return weights.mT * directions[..., -_MOST_AXES:].float()
@@ -120,8 +115,10 @@ class Prototypes:
         samples = self.samples
         distances, _ = nearest(samples.state @ self._axes, samples.counts, states @ self._axes, 8)
         far = distances.nan_to_num(posinf=0).mean(2) * known
-        size = samples.reward[:, :1].abs().float()
-        return _NOVELTY * size.where(size > 0, 1) * far / far.amax(1, True).clamp(min=1e-9)
+        paid = samples.reward.where(samples.stored, samples.reward[:, :1])
+        best, size = paid.amax(1, True), paid.abs().amax(1, True)
+        share = far / far.amax(1, True).clamp(min=1e-9)
+        return best + _NOVELTY * size.where(size > 0, 1) * share
 
     def _nearby_samples(self) -> Tensor:
         """[seeds, prototypes, actions]: how many stored transitions each pair is nearest to."""

@@ -1,6 +1,5 @@
 """The stored transitions, as the model of vectors reads them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,9 +9,10 @@ from torch import Tensor
 from madqn.core import streams
 from madqn.core.experience import Experience
 from madqn.core.problem import Problem
+from madqn.models.model import Reader
 from madqn.nn.moments import Moments
 
-MOTION, ENDS, OTHERS, PROBES, RACE, WALK, LENGTH, TRIALS, STARTS = range(9)
+MOTION, ENDS, OTHERS, PROBES, RACE, WALK, LENGTH, TRIALS, STARTS, RIVALS, LUCK = range(11)
 """What a draw is for."""
 
 _TESTED_EVERY = 8
@@ -23,6 +23,8 @@ class Samples:
     """[seeds, slots] and [seeds, slots, width]. Each seed fills its first `counts` slots."""
 
     state: Tensor
+    history: Tensor
+    """As the network reads it: zeros where it is not in use."""
     action: Tensor
     reward: Tensor
     next_state: Tensor
@@ -43,14 +45,27 @@ class Samples:
         return self._slots < self.counts[:, None]
 
     @cached_property
-    def tested(self) -> Tensor:
-        """What the dynamics are judged on."""
-        return self.stored & (self._slots % _TESTED_EVERY == 1)
+    def with_history(self) -> Tensor:
+        return torch.cat([self.state, self.history], 2)
+
+    @property
+    def actions(self) -> int:
+        return self.legal.shape[2]
 
     @cached_property
     def held_out(self) -> Tensor:
-        """Ends of episodes are too few to spare."""
-        return self.tested & ~self.terminated
+        """What the dynamics are judged on. Ends of episodes are too few to spare."""
+        return self.stored & (self._slots % _TESTED_EVERY == 1) & ~self.terminated
+
+    @cached_property
+    def blank(self) -> Tensor:
+        """[seeds]: where nothing tells states apart yet, as no episode has terminated and each
+        action has always paid the same."""
+        rewards = self.reward.new_zeros(len(self.counts), self.actions + 1)
+        action = self.action.where(self.stored, self.actions)
+        rewards.scatter_reduce_(1, action, self.reward, "amax", include_self=False)
+        news = self.terminated | (self.reward != rewards.gather(1, action))
+        return ~(news & self.stored).any(1)
 
     @cached_property
     def taught(self) -> Tensor:
@@ -67,13 +82,18 @@ class Samples:
         places = streams.below(self.draws(purpose, count), among.sum(1, True))
         return self.seeds, first.gather(1, places)
 
+    def latest(self, most: int, among: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        """An index of the last slots in `among`, and which of its entries are not padding."""
+        slots = self._slots.where(among, -1).topk(min(most, among.shape[1])).values
+        return (self.seeds, slots.clamp(min=0)), slots >= 0
+
     @cached_property
     def _slots(self) -> Tensor:
         return torch.arange(self.action.shape[1], device=self.counts.device)
 
 
 def stored_samples(
-    problem: Problem, experience: Experience, features: Callable[[Tensor], Tensor], keys: Tensor
+    problem: Problem, experience: Experience, reader: Reader, keys: Tensor
 ) -> tuple[Samples, Moments]:
     """Also the moments of the features, by which the samples' states are standardised."""
     counts, actions = experience.actor.step.clamp(max=experience.capacity), problem.action_count
@@ -83,8 +103,11 @@ def stored_samples(
     legal = ends[0].new_ones(*action.shape, actions)
     if problem.masked:
         legal = observation[..., -actions:] > 0
-    here, there = features(observation), features(next_observation)
+    here, there = reader.features(observation), reader.features(next_observation)
     moments = Moments.of(here, torch.arange(action.shape[1]).to(counts) < counts[:, None])
     here, there = moments.standardised(here), moments.standardised(there)
     moment = streams.moment(keys, experience.actor.step)
-    return Samples(here, action, reward, there, ends[0], ends[1], legal, counts, moment), moments
+    slots = torch.arange(action.shape[1]).to(counts).expand_as(action)
+    history = reader.history(reader.stored(slots))
+    samples = Samples(here, history, action, reward, there, ends[0], ends[1], legal, counts, moment)
+    return samples, moments

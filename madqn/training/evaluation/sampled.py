@@ -1,5 +1,6 @@
 """Measuring a policy by playing, where there is no true model."""
 
+import copy
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from madqn.agents.agent import BatchAgent
+from madqn.agents.deep.history import Episodes
 from madqn.agents.learner import Learner
 from madqn.agents.repeats import Overlay
 from madqn.core import streams
@@ -42,20 +44,28 @@ class Policies(NamedTuple):
     """From observations [seeds, lanes] to their Q."""
     tables: Callable[[], Overlay] | None
     """Of the seeds that count observations."""
+    episodes: Episodes
     statistics: Sequence[Statistics]
     cuts: Sequence[int]
 
     @classmethod
     def of(cls, agent: BatchAgent, statistics: Sequence[Statistics]) -> "Policies":
         tables = agent.repeats.frozen() if agent.repeats and agent.repeats.tallies else None
-        return cls(agent.learner.frozen_values(), tables, statistics, cuts(agent.learner))
+        learner = agent.learner
+        return cls(learner.frozen_values(), tables, learner.episodes(), statistics, cuts(learner))
 
     def for_new_episodes(self) -> Callable[[np.ndarray], np.ndarray]:
         """`values`, with any memory of the observations that it was given before."""
-        if self.tables is None:
-            return self.values
-        overlay, tensor = self.tables(), torch.from_numpy
-        return lambda seen: overlay(tensor(self.values(seen)), tensor(seen)).numpy()
+        overlay, episodes = self.tables() if self.tables else None, copy.copy(self.episodes)
+
+        def values(observations: np.ndarray) -> np.ndarray:
+            seen = episodes(latest := torch.tensor(observations))
+            q = torch.from_numpy(self.values(seen.numpy()))
+            q = overlay(q, latest) if overlay else q
+            episodes.last = seen, q.argmax(2)
+            return q.numpy()
+
+        return values
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The model where observations are grids of cells."""
