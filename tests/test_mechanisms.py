@@ -116,7 +116,7 @@ def test_a_mixture_is_corrected_by_what_it_blurs():
             ones = torch.ones_like(action, dtype=torch.float64)
             return Prediction(state + 0.05, -ones, ones)
 
-        def predictability(self):
+        def predictability(self, samples):
             return torch.ones(1, 1, 1)
 
     def q_at(states):
@@ -125,7 +125,9 @@ def test_a_mixture_is_corrected_by_what_it_blurs():
     states, action = torch.arange(-1, 1, 0.1).view(1, -1, 1), torch.zeros(1, 20, dtype=torch.long)
     ended, counts = torch.arange(20)[None] == 19, torch.tensor([20])
     reward, legal = -torch.ones(1, 20).double(), torch.ones(1, 20, 1, dtype=torch.bool)
-    samples = Samples(states, action, reward, states + 0.05, ended, ended, legal, counts, counts)
+    samples = Samples(
+        states, None, action, reward, states + 0.05, ended, ended, legal, counts, counts
+    )
     prototypes = Prototypes(samples, HalfStep(), counts, imagine=False)
     model = prototypes.mdp(q_at, torch.ones(1), curious=False)
     target = model.rewards + model.expect(q_at(prototypes.states).mT)[:, 0]

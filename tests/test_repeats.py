@@ -192,9 +192,8 @@ def test_the_network_stands_in_where_an_observation_is_new():
 
 
 def test_trusted_dynamics_keep_a_walk_that_repeats_only_within_episodes():
-    assert (
-        madqn.train(Corridor, steps=250, hidden=16, prototypes=256).model().startswith("dynamics")
-    )
+    run = madqn.train(Corridor, steps=250, hidden=16, prototypes=256, seed=2)
+    assert run.model().startswith("dynamics") and foresight(run.trainer.agent.repeats._log(0)) > 0.5
 
 
 def test_pictures_that_never_repeat_are_learned_as_by_dqn():
@@ -203,8 +202,13 @@ def test_pictures_that_never_repeat_are_learned_as_by_dqn():
         return wrappers.TransformObservation(Corridor(), lambda x: x + random(space.shape), space)
 
     given = {"steps": 60, "hidden": 8, "eval_episodes": 0, "batch_size": 4}
+    given |= {"tau": 0.01, "epsilon_end": 0.01, "convolutions": 2}
     run, plain = madqn.train(noisy, assist_gap=30, **given), madqn.train(noisy, algo="dqn", **given)
-    assert (run.config.algo, run.config.network, run.model()[:4]) == ("madqn", "cnn", "none")
+    assert (run.config.algo, run.config.network, run.model()) == (
+        "madqn",
+        "cnn",
+        "rule, not trusted",
+    )
     assert run.trainer.learner.state.online.module.equal(plain.trainer.learner.state.online.module)
     assert madqn.train(noisy, model="counts", assist_gap=30, **given).model().startswith("counts")
 

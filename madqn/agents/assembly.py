@@ -77,10 +77,10 @@ def _assisted(learner: Learner, plugins: Plugins) -> BatchAgent:
     problem, settings, model = learner.problem, learner.settings, learner.settings.assist.model
     assist = repeats = None
     if settings.algorithm.assisted:
-        if not problem.state_count and kind_of(problem, settings) == "counts":
-            steps = learner.experience.actor.step
+        kind, steps = kind_of(problem, settings), learner.experience.actor.step
+        if kind != "dynamics":  # No plan is about to replace what TD updates learn.
             learner.rely(steps == 0, steps * 0.0)
-        else:
+        if problem.state_count or kind != "counts":
             assist = Assist(learner, plugins)
         # Where the true model is known, a numbered state hides nothing.
         may_hide = settings.assist.memory and problem.episodic and not problem.outcomes

@@ -169,6 +169,8 @@ class NetworkSettings(Settings):
     """mlp, cnn, or module:name of a torch.nn.Module that gives Q. Default: cnn for pictures."""
     hidden: Counts
     """The widths of the hidden layers."""
+    convolutions: Annotated[int, Field(gt=0, le=16)]
+    """The 3 x 3 layers of a cnn."""
     embedding: bool
     """Give each numbered state weights of its own. Default: unless the states have parts and are
     many, or there is no assist; then the network reads the parts."""

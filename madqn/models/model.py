@@ -27,6 +27,8 @@ class Imagined(NamedTuple):
     target: Tensor
     """For every action."""
     weight: Tensor
+    gap_weight: Tensor
+    """How much the gaps between actions count once more."""
 
 
 class Reader(QFunction, Protocol):

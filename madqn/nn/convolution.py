@@ -22,9 +22,9 @@ def picture_shape(space: spaces.Space) -> tuple[int, int, int] | None:
 
 
 class Convolution(nn.Module):
-    """Strided layers bring a large picture down to a small grid, and a 3 x 3 layer reads that."""
+    """Strided layers bring a large picture down to a small grid, and 3 x 3 layers read that."""
 
-    def __init__(self, space: spaces.Box) -> None:
+    def __init__(self, space: spaces.Box, convolutions: int) -> None:
         super().__init__()
         shape = picture_shape(space)
         assert shape is not None
@@ -40,6 +40,8 @@ class Convolution(nn.Module):
             convolution = nn.Conv2d(channels, outputs, size, stride, bias=False)
             layers += [convolution, nn.GroupNorm(1, outputs), nn.ReLU()]
             channels = outputs
+        for _ in range(convolutions - 1):
+            layers += [nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU()]
         self.layers = nn.Sequential(*layers)
 
     def forward(self, pictures: Tensor) -> Tensor:

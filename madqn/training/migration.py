@@ -60,7 +60,7 @@ def _as_format_5(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:
         blank = torch.zeros_like(tensors["clock.step"])
         record = {"trust": tensors["model.trust"].float(), "failures": blank, "tried_at": blank}
         tensors |= {f"model.record.{name}": kept for name, kept in record.items()}
-    return header | {"config": header["config"] | {"imagined": 0}}, tensors
+    return header | {"config": header["config"] | {"imagined": 0, "convolutions": 1}}, tensors
 
 
 def _as_format_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> Saved:

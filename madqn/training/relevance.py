@@ -32,6 +32,7 @@ def _rules(config: Config, problem: Problem) -> Iterator[tuple[bool, Iterable[st
     networks += ["batch_size", "n_step", "prioritised", "compile"]
     yield learner == "table", networks, f"{algo} has no network"
     yield own_network, ["hidden", "layer_norm", "dueling", "fit_newton"], "the network is your own"
+    yield config.network != "cnn", ["convolutions"], "the network is not a cnn"
     yield learner == "table" and config.device == "cuda", ["device"], "tables run on the CPU"
     yield learner == "network", settings.TableSettings.model_fields, f"{algo} has no table"
     yield algo != "dyna", ["dyna_updates"], "it is for dyna"

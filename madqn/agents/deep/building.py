@@ -38,7 +38,8 @@ def user_modules(
         found = plugins.find("encoder", chosen.encoder)
         return modules_for_each("encoder", found, problem, [0]) * settings.seeds
     if chosen.network == "cnn":
-        return modules_for_each("network", lambda seen, _: Convolution(seen), problem, keys)
+        depth = chosen.convolutions
+        return modules_for_each("network", lambda seen, _: Convolution(seen, depth), problem, keys)
     return []
 
 
@@ -98,6 +99,7 @@ def initial_state(learner: Learner, network: Network) -> NetworkState:
         imagined = Imagined(
             blank.new_zeros(settings.seeds, count, blank.shape[2] + history),
             ones.new_zeros(settings.seeds, count, learner.problem.action_count),
+            ones.new_zeros(settings.seeds, count),
             ones.new_zeros(settings.seeds, count),
         )
     # On the default schedule the first MBUpdate comes so soon that TD updates wait for it.

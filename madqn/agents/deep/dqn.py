@@ -24,8 +24,6 @@ from madqn.core.formulas import bellman_target, price_rate
 from madqn.models.model import Imagined
 from madqn.nn.layers import gradient, huber, product
 
-_GAPS = 3.0
-
 
 def dqn_loss(
     q: Tensor, action: Tensor, target: Tensor, weight: Tensor | float, threshold: Tensor | None
@@ -36,13 +34,14 @@ def dqn_loss(
     return weight * huber(error, threshold), error.detach()
 
 
-def imagined_loss(q: Tensor, target: Tensor, weight: Tensor, threshold: Tensor | None) -> Tensor:
-    """The shares of the loss of targets for all actions. The gaps between them count again."""
+def imagined_loss(q: Tensor, imagined: Imagined, threshold: Tensor | None) -> Tensor:
+    """The shares of the loss of targets for all actions."""
     seeds, batch, actions = q.shape
     centring = torch.eye(actions, device=q.device) - 1 / actions
-    error = q - target
+    error = q - imagined.target
     gaps = huber(product(error, centring.expand(seeds, -1, -1)), threshold)
-    return (weight[..., None] * (1 / (batch * actions))) * (huber(error, threshold) + _GAPS * gaps)
+    terms = huber(error, threshold) + imagined.gap_weight[..., None] * gaps
+    return imagined.weight[..., None] * (1 / (batch * actions)) * terms
 
 
 def td_target(
@@ -106,14 +105,14 @@ def td_update(
             return dqn_loss(q, batch.action, target, weight, td.huber)
         q, q_imagined = q.split([target.shape[1], imagined.weight.shape[1]], 1)
         terms, error = dqn_loss(q, batch.action, target, weight, td.huber)
-        more = imagined_loss(q_imagined, imagined.target, imagined.weight, td.huber)
+        more = imagined_loss(q_imagined, imagined, td.huber)
         return torch.cat([terms, more.flatten(1)], 1), error
 
     seen, imagined = batch.observation, None
     if setup.imagines and state.imagined:
         at = setup.seeds, streams.below(draws.imagined, state.imagined.weight.shape[1])
-        observation, targets, weight = (column[at] for column in state.imagined)
-        imagined = Imagined(observation, state.units.output(targets), weight)
+        observation, targets, *weights = (column[at] for column in state.imagined)
+        imagined = Imagined(observation, state.units.output(targets), *weights)
         seen = torch.cat([seen, observation[..., : seen.shape[2]]], 1)
     online = online_weights(state, setup, batch.observation, context)
     slopes, error = gradient(loss, online, seen, batch.weight, imagined)

@@ -19,9 +19,11 @@ from madqn.nn.convolution import channels_last
 
 _SEARCH_STREAM = 6
 _TESTED = 1_000
-_TELLING = 0.5
+_TELLING = 0.15
 """The share of the changes of cells that a rule must foresee."""
 _SLIP = 0.15
+"""Rules give only the likeliest grid. The chance of a slip makes a policy leave room for error."""
+_GAPS = 10.0
 
 
 class GridModel:
@@ -74,7 +76,9 @@ class GridModel:
             )
             filled = np.arange(count) * len(grids) // count
             observation[seed], targets[seed] = self._flat(grids[filled]), torch.tensor(own[filled])
-        return Imagined(observation, targets, targets.new_ones(shape))
+        return Imagined(
+            observation, targets, targets.new_ones(shape), targets.new_full(shape, _GAPS)
+        )
 
     def metrics(self) -> dict[str, Tensor]:
         return {"trust": self.trust}
@@ -88,7 +92,7 @@ class GridModel:
             tensor.copy_(saved[name])
 
     def _foresees(self, law: Law, steps: Transition) -> bool:
-        """Whether it misses far fewer cells than saying that nothing changes does."""
+        """Whether it misses clearly fewer cells than saying that nothing changes does."""
         if not len(steps.action):
             return False
         moved = law.step(steps.observation, steps.action, self.problem.action_count)[0]

@@ -171,8 +171,8 @@ class Ensemble(Dynamics, Node):
             linear=linear,
             change=change,
             residual=residual,
-            low=-_wall(-samples.next_state, samples.stored),
-            high=_wall(samples.next_state, samples.stored),
+            low=-_wall(-samples.state, -samples.next_state, samples.stored),
+            high=_wall(samples.state, samples.next_state, samples.stored),
         )
 
     def _with_outcome(
@@ -257,11 +257,12 @@ def _drawn(mixture: Mixture, luck: Tensor) -> Tensor:
     return mixture.mean[component] + mixture.spread[component] * normal
 
 
-def _wall(states: Tensor, stored: Tensor) -> Tensor:
-    """Each coordinate's greatest value, if it was reached exactly more than once."""
-    states = states.where(stored[..., None], -torch.inf)
-    greatest = states.amax(1, keepdim=True)
-    return greatest.where((states == greatest).sum(1, keepdim=True) > 1, FARTHEST)
+def _wall(state: Tensor, next_state: Tensor, stored: Tensor) -> Tensor:
+    """Each coordinate's greatest value, if some step has stayed exactly there."""
+    next_state = next_state.where(stored[..., None], -torch.inf)
+    greatest = next_state.amax(1, keepdim=True)
+    stayed = ((state == greatest) & (next_state == greatest)).any(1, keepdim=True)
+    return greatest.where(stayed, FARTHEST)
 
 
 def _batches(samples: Samples, purpose: int, updates: Tensor, size: int, among: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from madqn.nn.moments import Moments
 LENGTH = 32
 _LAMBDA = 0.95
 _EXPLORING = 0.1
-_CAUTION = 1
 
 
 def rollout_targets(
@@ -44,7 +43,7 @@ def rollout_targets(
         )
         best, value = (part.view_as(reward) for part in reader.greedy(ahead))
         taken = greedy.where(explore > _EXPLORING * streams.RANGE, streams.below(pick, actions))
-        confidence = 1 / (1 + _CAUTION * doubt)
+        confidence = 1 / (1 + doubt)
         goes_on = end < survival[(*at, taken)] * confidence * streams.RANGE
         targets = reward + gamma * survival * value
         steps.append((seen, targets, confidence, greedy, value[(*at, taken)], goes_on))
@@ -57,4 +56,5 @@ def rollout_targets(
     ):
         error = (later[(*at, greedy)] - value) * goes_on
         targets += gamma * _LAMBDA * error[..., None]
-    return Imagined(*(torch.cat(part, 1) for part in list(zip(*steps, strict=True))[:3]))
+    seen, targets, weight = (torch.cat(part, 1) for part in list(zip(*steps, strict=True))[:3])
+    return Imagined(seen, targets, weight, torch.ones_like(weight))
