@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import peers
-import vector_envs
 from common import mean_and_interval, train
 
 SEEDS = 10
@@ -20,12 +19,6 @@ ZOO = {
     "MountainCar-v0": (120_000, 4e-3, 128, 10_000, 1_000, 0.98, 600, 16, 8, 0.2, 0.07),
 }
 """RL Zoo's values for the settings that `zoo_settings` names."""
-OTHERS = {
-    "LunarLander-v3": ("LunarLander-v3", 50_000),
-    "CartPole-noise": (vector_envs.distracted("CartPole-v1", 20), 20_000),
-    "CartPole-blurred": (vector_envs.blurred_cart_pole, 20_000),
-    "docking": (vector_envs.docking(2), 20_000),
-}
 UNASSISTED = {
     "algo": "dqn",
     "n_step": 1,
@@ -34,7 +27,7 @@ UNASSISTED = {
     "batch_size": 64,
     "lr": 1e-3,
 }
-"""madqn's own network and TD updates, with no model."""
+"""DQN as Stable-Baselines3 has it."""
 
 
 def zoo_settings(env):
@@ -64,8 +57,7 @@ def ours(env, seeds, **settings):
     ]
 
 
-def measure(name, method, seeds):
-    env, steps = OTHERS.get(name) or (name, ZOO[name][0] // 2)
+def measure(env, method, seeds):
     match method:
         case "peer":
             return [
@@ -73,13 +65,7 @@ def measure(name, method, seeds):
             ]
         case "dqn-zoo":
             return ours(env, seeds, **zoo_settings(env))
-        case "dqn":
-            return ours(env, seeds, steps=steps, **UNASSISTED)
-    return ours(env, seeds, algo=method, steps=steps)
-
-
-def methods(name):
-    return ["peer", "dqn-zoo", "madqn"] if name in ZOO else ["dqn", "madqn"]
+    return ours(env, seeds, algo=method, steps=ZOO[env][0] // 2)
 
 
 def median_curve(runs):
@@ -115,9 +101,9 @@ def draw(results, path):
 
     names = list(dict.fromkeys(name for name, _ in results))
     labels = {"peer": "SB3, RL Zoo settings", "dqn-zoo": "dqn, RL Zoo settings"}
-    colours = {"madqn": "black", "peer": "tab:blue", "dqn-zoo": "tab:green", "dqn": "tab:orange"}
-    figure = Figure((13, 6), layout="constrained")
-    panels = dict(zip(names, figure.subplots(2, 4).flat, strict=False))
+    colours = {"madqn": "black", "peer": "tab:blue", "dqn-zoo": "tab:green"}
+    figure = Figure((13, 3), layout="constrained")
+    panels = dict(zip(names, figure.subplots(1, 4).flat, strict=False))
     lines = {}
     for (name, method), runs in results.items():
         steps, median = median_curve(runs)
@@ -134,14 +120,14 @@ def draw(results, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--envs", nargs="+", default=[*ZOO, *OTHERS])
-    parser.add_argument("--methods", nargs="+")
+    parser.add_argument("--envs", nargs="+", default=list(ZOO))
+    parser.add_argument("--methods", nargs="+", default=["peer", "dqn-zoo", "madqn"])
     parser.add_argument("--seeds", type=int, default=SEEDS)
     parser.add_argument("--figure")
     arguments, results = parser.parse_args(), {}
     arguments.folder.mkdir(exist_ok=True)
     for name in arguments.envs:
-        for method in arguments.methods or methods(name):
+        for method in arguments.methods:
             file = arguments.folder / f"{name}.{method}.json"
             if not file.exists():
                 file.write_text(json.dumps(measure(name, method, arguments.seeds)))

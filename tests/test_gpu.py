@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from test_every_algorithm import PROBLEMS
+from test_grids import Rain
+from test_imagined import Coasting
 from test_vectors import PLACES, QUICK
 from toys import Corridor, assert_same_learning
 
@@ -111,3 +113,14 @@ def test_a_gpu_run_resumes_exactly(tmp_path):
     assert_same_learning(
         madqn.train(resume=tmp_path, steps=99), madqn.train("windy", steps=99, **settings)
     )
+
+
+@pytest.mark.parametrize(
+    ("env", "model"),
+    [(Coasting, "dynamics, by imagined states, with memory"), (Rain, "rule, by imagined states")],
+)
+def test_a_gpu_learns_from_imagined_states(env, model):
+    given = {"hidden": 16, "time_limit": 30, "eval_episodes": 1, "buffer_size": 300}
+    run = madqn.train(env, steps=280, device="cuda", compile="off", **given)
+    seen = env().reset(seed=0)[0]
+    assert run.model() == model and run.policy()(seen[None]).item() == run.act(seen)

@@ -62,12 +62,8 @@ class Coasting(gymnasium.Env):
         return self.place.astype("f"), -abs(self.place[0]), False, False, {}
 
 
-def model_of(run):
-    return run.trainer.agent.assist.model
-
-
 def dynamics_of(run):
-    model = model_of(run)
+    model = run.trainer.agent.assist.model
     return getattr(model, "other", model)
 
 
@@ -196,6 +192,13 @@ def test_a_run_with_imagined_states_and_memory_resumes_exactly(tmp_path):
     madqn.train(Coasting, steps=330, out=tmp_path, **given)
     assert whole.model() == "dynamics, by imagined states, with memory"
     assert_same_learning(madqn.train(Coasting, resume=tmp_path, steps=420), whole)
+
+
+@pytest.mark.slow
+def test_the_compiled_step_imagines_and_remembers_as_the_eager_one_does():
+    given = QUICK | {"time_limit": 30, "steps": 320}
+    eager, compiled = (madqn.train(Coasting, **given | {"compile": mode}) for mode in ("off", "on"))
+    assert_same_learning(compiled, eager)
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

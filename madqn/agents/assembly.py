@@ -135,7 +135,7 @@ def _bytes(
     if settings.algorithm.learner == "network":
         size += 20 * (weights + states * hidden[0] * settings.architecture.embedding)
         size += 8 * replay.batch_size * (replay.batch_size + 2 * sum(hidden))
-    size += imagined_states(problem, settings) * (problem.action_count + 4) * 4 * observation
+    size += imagined_states(problem, settings) * 8 * (observation + problem.action_count)
     if settings.algorithm.assisted and kind_of(problem, settings) == "dynamics":
         prototypes = min(settings.assist.prototypes, 2 * replay.buffer_size, 2 * steps)
         size += prototypes * problem.action_count * (500 + 4 * min(observation, 4 * WIDEST_MODEL))

@@ -41,7 +41,7 @@ class Options:
     """Held at this, if given."""
     curious: bool
     anchored: bool
-    """Whether TD updates may rest."""
+    """Whether TD updates may rest, and failing plans be skipped."""
 
 
 class Record(NamedTuple):
@@ -94,7 +94,8 @@ class VectorModel:
     def learn(self, seeds: Tensor, offline: bool) -> Tensor:
         """Fit the dynamics of these seeds. Returns those for which a plan is worth a try."""
         record, step, held = self.record, self.experience.actor.step, self.options.trust
-        trying = seeds & ((record.failures < _PATIENCE) | (step >= 2 * record.tried_at))
+        insisting = held is not None or not self.options.anchored
+        trying = seeds & (insisting | (record.failures < _PATIENCE) | (step >= 2 * record.tried_at))
         if not (seeds := trying | (seeds & (record.trust > 0))).any():
             return seeds
         samples, _, dynamics = self._latest = self._fitted(seeds)
@@ -104,8 +105,7 @@ class VectorModel:
         trust = dynamics.tells_actions_apart(samples) if held is None else seeds * held
         replace_seeds(record.tried_at, step, trying)
         replace_seeds(record.trust, trust.float(), seeds)
-        if held is None:
-            record.failures.add_(trying)
+        record.failures.add_(trying)
         # Prototypes are single observations, so a plan on them cannot use a history.
         planning = trying & (trust > 0) & ~self.reader.remembers
         self.reader.rely(seeds & ~planning, trust * 0.0)
@@ -113,7 +113,7 @@ class VectorModel:
 
     def estimate(self, seen_only: bool, supported_only: bool) -> "PrototypeEstimate":
         problem, options, (samples, moments, dynamics) = self.problem, self.options, self._latest
-        working = self.reader.is_fitted & (self.record.failures <= 1)
+        working = self.reader.is_fitted & ((self.record.failures <= 1) | (not options.anchored))
         most = torch.where(working, options.prototypes, min(options.prototypes, _ON_TRIAL))
         # Nothing tells the action mask of a state that was only imagined.
         prototypes = Prototypes(samples, dynamics, most, imagine=not problem.masked)
