@@ -29,7 +29,7 @@ WIDEST_MODEL = 1_024
 _MODEL_STREAM, _ROLLOUT_STREAM = 3, 5
 _ON_TRIAL = 4_096
 """Prototypes that are enough to see whether planning on them has begun to work."""
-_PATIENCE = 2
+_PATIENCE = 4
 """Failures in a row, from which the next try waits until the steps have doubled."""
 
 
@@ -213,12 +213,12 @@ class PrototypeEstimate(Estimate):
             undo = q_function.undoable()
             fit(fitting)
             after = validation.imagined_returns(self.q_at)
-            follows = (after - returns).mean(1) >= -1e-4 * returns.abs().mean(1)
+            kept = (after - returns).mean(1) >= -1e-4 * returns.abs().mean(1)
             # The values of a false plan can be far beyond any that are possible.
-            follows = blank | (follows & (validation.comes_true(after) | (not options.anchored)))
-            undo(~follows)
-            returns = after.where(follows[:, None], returns)
-        came_true = seeds & (blank | (validation.comes_true(returns) & (follows | resting)))
+            kept = blank | (kept & (validation.comes_true(after, returns) | (not options.anchored)))
+            undo(~kept)
+            follows |= kept
+        came_true = seeds & (follows | (resting & validation.comes_true(returns, returns)))
         # TD updates shake a good policy loose, so it takes two bad plans in a row to wake them.
         spared = resting & (failures <= 1)
         q_function.rely(due, (came_true | spared).float())

@@ -46,9 +46,11 @@ class Validation:
             state = moved.where(going[..., None], state)
         return total + weight * self._value(state)
 
-    def comes_true(self, returns: Tensor) -> Tensor:
-        """[seeds]: whether `imagined_returns` fall little short of the plan's values on average."""
-        return self._shortfalls(returns).mean(1) < _BROKEN
+    def comes_true(self, returns: Tensor, earlier: Tensor) -> Tensor:
+        """[seeds]: whether `imagined_returns` fall little short of the plan's values on average,
+        or have come at least half of the way to them from the `earlier` ones."""
+        now, before = (self._shortfalls(own).mean(1) for own in (returns, earlier))
+        return now < (before / 2).clamp(min=_BROKEN)
 
     def is_fulfilled(self, returns: Tensor, q_at: QAt) -> Tensor:
         """[seeds]: where a network earns them from every start, and knows it."""
