@@ -221,10 +221,8 @@ def test_an_agent_and_a_sweep_start_from_data():
 @pytest.mark.slow
 def test_cartpole_from_5_000_random_transitions():
     data = collected(gymnasium.make("CartPole-v1"), 5_000)
-    assert (
-        madqn.train("CartPole-v1", data=data, steps=0, eval_episodes=2).evaluate()["return"][0]
-        >= 400
-    )
+    run = madqn.train("CartPole-v1", data=data, steps=0, eval_episodes=2, seeds=3)
+    assert np.mean(run.evaluate()["return"]) >= 450
 
 
 @pytest.mark.parametrize(
